@@ -1,0 +1,37 @@
+"""Unsupervised domain adaptation for text classification, in JAX.
+
+The names in `__all__` are the public interface. Every module below this one is internal.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from jaxuda.api import adapt, load, run
+    from jaxuda.classifier import Classifier
+    from jaxuda.config.files import get_config
+    from jaxuda.errors import DivergedError, UsageError
+
+__version__ = "0.1.0"
+__all__ = ["Classifier", "DivergedError", "UsageError", "adapt", "get_config", "load", "run"]
+
+# Imported on first use, so that `--help` does not wait for JAX.
+_HOMES = {
+    "Classifier": "classifier",
+    "DivergedError": "errors",
+    "UsageError": "errors",
+    "adapt": "api",
+    "get_config": "config.files",
+    "load": "api",
+    "run": "api",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'jaxuda' has no attribute {name!r}")
+    return getattr(import_module(f"jaxuda.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

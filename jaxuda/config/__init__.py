@@ -1,0 +1,1 @@
+"""Config keys, their defaults and checks, and config files."""

@@ -1,0 +1,60 @@
+"""Checks loose settings once, and freezes them into a `Config`."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import pydantic
+
+from jaxuda.config.schema import Config
+from jaxuda.errors import UsageError, unknown
+
+_SECTIONS = {f.name for f in dataclasses.fields(Config) if dataclasses.is_dataclass(f.type)}
+
+
+def flatten(settings: Any) -> dict[str, Any]:
+    """Dotted keys and their values, from a Config, a ConfigDict, or a nested or dotted dict."""
+    if isinstance(settings, Config):
+        settings = dataclasses.asdict(settings)
+    if not hasattr(settings, "items"):
+        raise UsageError(f"A config is a ConfigDict or a dict, not a {type(settings).__name__}.")
+    flat = {}
+    for key, value in settings.items():
+        if key in _SECTIONS and hasattr(value, "items"):
+            flat.update({f"{key}.{inner}": item for inner, item in value.items()})
+        else:
+            flat[str(key)] = value
+    return {key: dict(v.items()) if hasattr(v, "items") else v for key, v in flat.items()}
+
+
+def override(settings: Any, changes: Any) -> dict[str, Any]:
+    """`settings` with `changes` on top. Asking for one method or seed narrows a sweep to it."""
+    flat, changes = flatten(settings), flatten(changes)
+    for key, swept in (("method", "sweep.methods"), ("seed", "sweep.seeds")):
+        if key in changes and flat.get(swept):
+            flat[swept] = [changes[key]]
+    return flat | changes
+
+
+def freeze(settings: Any) -> Config:
+    """The `Config` for `settings`, with defaults for the keys that it leaves out."""
+    known = flatten(Config())
+    nested: dict[str, Any] = {}
+    for key, value in flatten(settings).items():
+        if key not in known:
+            raise _unknown_key(key, known)
+        section, _, name = key.rpartition(".")
+        (nested.setdefault(section, {}) if section else nested)[name] = value
+    try:
+        return pydantic.TypeAdapter(Config).validate_python(nested)
+    except pydantic.ValidationError as error:
+        first = error.errors()[0]
+        key = ".".join(str(part) for part in first["loc"][:2])
+        raise UsageError(f"Config key {key} is {first['input']!r}: {first['msg']}.") from None
+
+
+def _unknown_key(key: str, known: Mapping[str, Any]) -> UsageError:
+    """A key in the wrong section is nearer to its namesake than to any look-alike."""
+    namesakes = [k for k in known if k.rpartition(".")[2] == key.rpartition(".")[2]]
+    inside = [k for k in known if k.startswith(f"{key}.")]
+    return unknown("config key", key, namesakes or inside or known)

@@ -1,0 +1,119 @@
+"""Every config key, with its type, range and default. docs/config.md describes them."""
+
+import ast
+import os
+from dataclasses import dataclass, field
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, ConfigDict, Field
+
+# A flag's value arrives as text. pydantic reads numbers and booleans; these read the rest.
+
+
+def _literal(value: Any) -> Any:
+    if not isinstance(value, str) or not (value == "None" or value.startswith(("[", "(", "{"))):
+        return value
+    try:
+        return ast.literal_eval(value)
+    except (SyntaxError, ValueError):
+        return value
+
+
+def _listed(value: Any) -> Any:
+    value = _literal(value)
+    if isinstance(value, str):
+        return [item.strip() for item in value.strip("[]()").split(",") if item.strip()]
+    return [value] if isinstance(value, int | os.PathLike) else value
+
+
+def _path(value: Any) -> Any:
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+Count = Annotated[int, Field(ge=1)]
+Limit = Annotated[Count | None, BeforeValidator(_literal)]
+Positive = Annotated[float, Field(gt=0)]
+Share = Annotated[float, Field(ge=0, lt=1)]
+Seed = Annotated[int, Field(ge=0, lt=2**32)]
+NameOrPath = Annotated[str, BeforeValidator(_path)]
+
+
+class Section:
+    __pydantic_config__ = ConfigDict(allow_inf_nan=False, coerce_numbers_to_str=True)
+
+
+@dataclass(frozen=True)
+class DataConfig(Section):
+    benchmark: str = ""
+    source: Annotated[tuple[NameOrPath, ...], BeforeValidator(_listed)] = ()
+    target: NameOrPath = ""
+    text_column: str = "text"
+    label_column: str = "label"
+    holdout: Share = 0.1
+    extra_unlabelled: bool = False
+    max_length: Annotated[int, Field(ge=8)] = 256
+
+
+@dataclass(frozen=True)
+class ModelConfig(Section):
+    name: NameOrPath = "google/flan-t5-small"
+    revision: str = ""
+    peft: Literal["ia3"] = "ia3"
+    dtype: Literal["float32", "bfloat16"] = "float32"
+    dropout: Annotated[Share | None, BeforeValidator(_literal)] = None
+
+
+@dataclass(frozen=True)
+class PromptConfig(Section):
+    template: str = ""
+    label_words: Annotated[dict[str, str], BeforeValidator(_literal)] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class MaskingConfig(Section):
+    rate: Annotated[float, Field(gt=0, le=1)] = 0.15
+    instruction: str = "Fill in the blanks:"
+    blank: str = ""
+    separator: str = ""
+
+
+@dataclass(frozen=True)
+class TrainConfig(Section):
+    steps: Count = 500
+    batch_size: Count = 8
+    learning_rate: Positive = 3e-3
+    warmup: Share = 0.06
+    clip_norm: Positive = 1.0
+    balance_lengths: bool = True
+    checkpoint_every: Count = 100
+    log_every: Count = 10
+    progress: bool = True
+
+
+@dataclass(frozen=True)
+class MeshConfig(Section):
+    max_devices: Limit = None
+    max_stack: Limit = None
+
+
+@dataclass(frozen=True)
+class SweepConfig(Section):
+    methods: Annotated[tuple[str, ...], BeforeValidator(_listed)] = ()
+    seeds: Annotated[tuple[Seed, ...], BeforeValidator(_listed)] = ()
+
+
+@dataclass(frozen=True)
+class Config(Section):
+    method: str = "feuda"
+    seed: Seed = 0
+    data: DataConfig = DataConfig()
+    model: ModelConfig = ModelConfig()
+    prompt: PromptConfig = field(default_factory=PromptConfig)
+    masking: MaskingConfig = MaskingConfig()
+    train: TrainConfig = TrainConfig()
+    mesh: MeshConfig = MeshConfig()
+    sweep: SweepConfig = SweepConfig()
+
+    @property
+    def is_sweep(self) -> bool:
+        return bool(self.sweep.methods or self.sweep.seeds)

@@ -1,0 +1,20 @@
+"""The errors that a user is meant to read."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class UsageError(ValueError):
+    """A mistake in the input or the config. The message names the cause and the mend."""
+
+
+class DivergedError(RuntimeError):
+    """Training met a loss or a parameter that is not finite."""
+
+
+def unknown(kind: str, name: str, known: Iterable[str]) -> UsageError:
+    """The error for a name that is not one of `known`, with the nearest one if any is near."""
+    choices = list(known)
+    if near := difflib.get_close_matches(name, choices, n=1):
+        return UsageError(f"Unknown {kind} {name!r}. Did you mean {near[0]!r}?")
+    return UsageError(f"Unknown {kind} {name!r}. Choose from: {', '.join(choices)}.")
