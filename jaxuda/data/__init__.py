@@ -1,0 +1,1 @@
+"""From files to packed batches, in NumPy. Nothing here calls JAX."""

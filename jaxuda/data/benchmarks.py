@@ -1,0 +1,46 @@
+"""Finds the data that a config names: a benchmark's domains, or the user's files."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+from jaxuda.config.schema import DataConfig
+from jaxuda.data import amazon
+from jaxuda.data.problem import Problem, problem_from_tables
+from jaxuda.data.tables import Table, read_table
+from jaxuda.errors import UsageError, unknown
+
+
+class Benchmark(NamedTuple):
+    domains: tuple[str, ...]
+    load: Callable[[DataConfig], Problem]
+
+
+def _example(config: DataConfig) -> Problem:
+    def table(name: str) -> Table:
+        return read_table(Path(__file__).parent / "example" / f"{name}.csv")._replace(name=name)
+
+    return problem_from_tables([table(s) for s in config.source], table(config.target), config)
+
+
+BENCHMARKS = {
+    "amazon": Benchmark(amazon.DOMAINS, amazon.load),
+    "example": Benchmark(("kitchen", "concerts"), _example),
+}
+
+
+def load_problem(config: DataConfig) -> Problem:
+    if not config.source or not config.target:
+        raise UsageError("Set data.source and data.target to files, or to a benchmark's domains.")
+    if not config.benchmark:
+        sources = [read_table(path) for path in config.source]
+        return problem_from_tables(sources, read_table(config.target), config)
+    if config.benchmark not in BENCHMARKS:
+        raise unknown("benchmark", config.benchmark, BENCHMARKS)
+    benchmark = BENCHMARKS[config.benchmark]
+    for name in (*config.source, config.target):
+        if name not in benchmark.domains:
+            raise unknown(f"{config.benchmark} domain", name, benchmark.domains)
+    if config.target in config.source:
+        raise UsageError(f"{config.target} is both a source and the target. Choose two domains.")
+    return benchmark.load(config)

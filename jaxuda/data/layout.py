@@ -1,0 +1,61 @@
+"""Chooses the shape of a stream's batches from its lengths."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxuda.data.packing import Widths, plan_rows
+from jaxuda.data.sampling import Sampler, Stream
+
+_SAMPLED_EXAMPLES = 2048
+# Costs in units of one input token's matrix products, from the FLOPs of the T5 shapes.
+_ANSWER_COST = 2.0  # The decoder's layers, and the projection onto the vocabulary.
+_ATTENTION_COST = 1 / 1024  # For each token of the row.
+_WIDEST = 512  # Wider rows are tried only if one text needs them.
+
+
+class Layout(NamedTuple):
+    """Dropout's bits depend on the widths, so no seed, stack or mesh has a say in them."""
+
+    widths: Widths
+    rows: int  # Enough for nearly every step.
+
+    def rows_for(self, needed: int) -> int:
+        """Each row count is a compilation, so rare fuller steps climb a short ladder."""
+        rows = self.rows
+        while rows < needed:
+            rows = math.ceil(rows * 1.25)
+        return rows
+
+
+def choose_layout(stream: Stream) -> Layout:
+    """The layout that is cheapest on a sample of the stream's batches."""
+    sampler = Sampler(stream, seed=0)
+    steps = min(max(4, _SAMPLED_EXAMPLES // stream.batch_size), 256)
+    sample = [sampler.batch(step).lengths for step in range(steps)]
+
+    def priced(widths: Widths) -> tuple[float, Layout]:
+        needed = [len(plan_rows(lengths, widths)) for lengths in sample]
+        layout = Layout(widths, int(np.quantile(needed, 0.97, method="higher")))
+        rows = np.mean([layout.rows_for(count) for count in needed])
+        row_cost = (widths.inputs + _ANSWER_COST * widths.answers) * (
+            1 + _ATTENTION_COST * widths.inputs
+        )
+        return float(rows * row_cost), layout
+
+    totals = np.sum([lengths.sum(axis=0) for lengths in sample], axis=0)
+    return min(map(priced, _candidates(Widths(*stream.corpus.longest()), totals[1] / totals[0])))[1]
+
+
+def _candidates(least: Widths, answers_per_input: float) -> set[Widths]:
+    narrowest = round_up(least.inputs, 16)
+    return {
+        Widths(width, round_up(max(least.answers, slack * answers_per_input * width), 8))
+        for width in range(narrowest, max(narrowest, _WIDEST) + 1, 16)
+        for slack in (1.0, 1.25, 1.6, 2.2)
+    }
+
+
+def round_up(value: float, multiple: int) -> int:
+    return math.ceil(value / multiple) * multiple

@@ -1,0 +1,142 @@
+"""Word masking: M(x) of FEUDA's section 4, for many texts at once."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from jaxtyping import Bool, Int
+
+from jaxuda.config.schema import MaskingConfig
+from jaxuda.data.examples import Examples
+from jaxuda.data.ragged import Ragged
+from jaxuda.data.tokenizer import Tokenizer
+from jaxuda.errors import UsageError
+
+
+@dataclass(frozen=True, eq=False)
+class MaskedTexts:
+    """A corpus that masks its texts afresh at every draw.
+
+    The input is the instruction, then the text with blank n in place of its nth run of masked
+    words. The answer is separator 0, run 0, separator 1, run 1, ..., and a last separator.
+    """
+
+    texts: Ragged
+    rate: float
+    starts_word: Bool[np.ndarray, "vocabulary"]
+    instruction: Int[np.ndarray, "length"]
+    blanks: Int[np.ndarray, "spans blank_length"]
+    separators: Int[np.ndarray, "spans separator_length"]
+    end: int
+    max_input: int
+    max_answer: int
+
+    def __len__(self) -> int:
+        return len(self.texts)
+
+    def longest(self) -> tuple[int, int]:
+        text = int(self.texts.lengths.max())
+        spans = max(1, math.ceil(self.rate * text))
+        inputs = len(self.instruction) + text + spans * (self.blanks.shape[1] - 1) + 1
+        answers = text + (spans + 1) * self.separators.shape[1] + 1
+        return min(inputs, self.max_input), min(answers, self.max_answer)
+
+    def draw(self, indices: Int[np.ndarray, "drawn"], rng: np.random.Generator) -> Examples:
+        texts = self.texts.take(indices)
+        return self._blank_out(texts, self._choose_words(texts, rng))
+
+    def _choose_words(self, texts: Ragged, rng: np.random.Generator) -> Bool[np.ndarray, "total"]:
+        """The tokens of `rate` of each text's words, and of one word at least."""
+        first = self.starts_word[texts.tokens] | (texts.positions == 0)
+        words = Ragged(texts.tokens[first], np.bincount(texts.owners[first], minlength=len(texts)))
+        wanted = np.maximum(1, np.floor(self.rate * words.lengths + 0.5))
+        shuffled = np.lexsort((rng.random(len(words.tokens)), words.owners))
+        chosen = np.zeros(len(words.tokens), bool)
+        chosen[shuffled] = words.positions < wanted[words.owners]
+        return chosen[np.cumsum(first) - 1]
+
+    def _blank_out(self, texts: Ragged, masked: Bool[np.ndarray, "total"]) -> Examples:
+        owner, place = texts.owners, texts.positions
+        opens = masked & ((place == 0) | ~np.roll(masked, 1))
+        opened = np.cumsum(opens)
+        span = opened - (opened - opens)[texts.starts][owner] - 1
+        # Runs past the last marker stay in the text. The answer needs one marker to close.
+        masked = masked & (span < len(self.blanks) - 1)
+        opens &= masked
+
+        every, ends = np.arange(len(texts)), texts.lengths
+        end = np.full((len(texts), 1), self.end)
+        closing = self.separators[np.bincount(owner[opens], minlength=len(texts))]
+        inputs = _merge(
+            (every, np.zeros_like(every), np.tile(self.instruction, (len(texts), 1))),
+            (owner[opens], place[opens], self.blanks[span[opens]]),
+            (owner[~masked], place[~masked], texts.tokens[~masked, None]),
+            (every, ends, end),
+        )
+        answers = _merge(
+            (owner[opens], place[opens], self.separators[span[opens]]),
+            (owner[masked], place[masked], texts.tokens[masked, None]),
+            (every, ends, np.hstack([closing, end])),
+        )
+        return Examples(inputs, answers.truncate(self.max_answer))
+
+
+def _merge(*parts: tuple[np.ndarray, np.ndarray, np.ndarray]) -> Ragged:
+    """Sequences from pieces (owner, place, tokens), by place. Ties keep the parts' order."""
+    owners = np.concatenate([np.repeat(owner, tokens.shape[1]) for owner, _, tokens in parts])
+    places = np.concatenate([np.repeat(place, tokens.shape[1]) for _, place, tokens in parts])
+    merged = np.concatenate([tokens.ravel() for _, _, tokens in parts])
+    return Ragged(merged[np.lexsort((places, owners))].astype(np.int32), np.bincount(owners))
+
+
+def masked_texts(
+    texts: Sequence[str], tokenizer: Tokenizer, config: MaskingConfig, max_length: int
+) -> MaskedTexts:
+    """The corpus for the texts that have a word to mask, truncated so that any input fits."""
+    blanks = _markers("blank", config.blank, tokenizer, max_length)
+    separators = _markers("separator", config.separator, tokenizer, max_length)
+    spans = min(len(blanks), len(separators))
+    instruction = np.array(tokenizer.ids(config.instruction), np.int32)
+
+    # A blank of several tokens can be longer than the word that it hides.
+    growth = blanks.shape[1] - 1
+    room = int((max_length - len(instruction) - 1 - growth) / (1 + config.rate * growth))
+    if room < 1:
+        raise UsageError(
+            f"masking.instruction leaves no room for text in data.max_length={max_length}. "
+            "Raise that, or shorten the instruction."
+        )
+    sequences = [ids for encoding in tokenizer.encode(texts) if (ids := encoding.ids[:room])]
+    if not sequences:
+        raise UsageError("No text has a word to mask: the tokenizer finds them all empty.")
+    # Every answer row is as wide as the longest answer. A freak mask, such as a long link, is
+    # cut at this bound so that it does not cost every step its width.
+    max_answer = math.ceil(config.rate * room * (1.5 + separators.shape[1])) + 8
+    return MaskedTexts(
+        texts=Ragged.of(sequences),
+        rate=config.rate,
+        starts_word=tokenizer.starts_word,
+        instruction=instruction,
+        blanks=blanks[:spans],
+        separators=separators[:spans],
+        end=tokenizer.end,
+        max_input=max_length,
+        max_answer=max_answer,
+    )
+
+
+def _markers(
+    key: str, literal: str, tokenizer: Tokenizer, count: int
+) -> Int[np.ndarray, "spans length"]:
+    if not literal:
+        if len(tokenizer.sentinels) < 2:
+            raise UsageError(f"This tokenizer has no sentinel tokens. Set masking.{key} to a word.")
+        return np.array(tokenizer.sentinels)[:, None]
+    ids = tokenizer.ids(literal)
+    if not ids or tokenizer.unknown in ids:
+        raise UsageError(
+            f"This model's tokenizer cannot spell masking.{key}={literal!r}. Choose another "
+            "string, or leave it empty for T5's sentinels."
+        )
+    return np.tile(ids, (count, 1))

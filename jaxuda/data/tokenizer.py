@@ -1,0 +1,78 @@
+"""T5's tokenizer, from `tokenizer.json` or from `spiece.model` alone."""
+
+import json
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import tokenizers
+from tokenizers import models, normalizers, pre_tokenizers
+
+from jaxuda.errors import UsageError
+
+FILES = ("tokenizer.json", "spiece.model")
+
+_WORD_START = "▁"
+_SENTINELS = 100
+_CONTROL = re.compile(r"<pad>|</s>|<unk>|▁?<extra_id_\d+>")
+
+
+class Tokenizer:
+    """Turns text into ids. No text gives a control token: `</s>` in a review stays text."""
+
+    def __init__(
+        self, pieces: Sequence[tuple[str, float]], normalizer: normalizers.Normalizer | None
+    ) -> None:
+        ids = {piece: index for index, (piece, _) in enumerate(pieces)}
+        self.size = len(pieces)
+        self.end = ids["</s>"]
+        self.unknown = ids["<unk>"]
+        names = (f"<extra_id_{n}>" for n in range(_SENTINELS))
+        found = (ids.get(name, ids.get(_WORD_START + name)) for name in names)
+        self.sentinels = [index for index in found if index is not None]
+        self.starts_word = np.array([piece.startswith(_WORD_START) for piece, _ in pieces])
+
+        # Spaces never reach the model, so a piece that holds one keeps its id and cannot match.
+        hidden = [(f" {p}" if _CONTROL.fullmatch(p) else p, score) for p, score in pieces]
+        self._backend = tokenizers.Tokenizer(models.Unigram(hidden, self.unknown))
+        if normalizer is not None:
+            self._backend.normalizer = normalizer
+        self._backend.pre_tokenizer = pre_tokenizers.Sequence(
+            [pre_tokenizers.WhitespaceSplit(), pre_tokenizers.Metaspace(_WORD_START)]
+        )
+
+    def encode(self, texts: Sequence[str]) -> list[tokenizers.Encoding]:
+        """Each text's `ids` and character `offsets`, with no end token."""
+        return self._backend.encode_batch(list(texts))
+
+    def ids(self, text: str) -> list[int]:
+        return self._backend.encode(text).ids
+
+
+def load_tokenizer(folder: Path) -> Tokenizer:
+    path = next(folder / name for name in FILES if (folder / name).is_file())
+    try:
+        return _from_json(path) if path.suffix == ".json" else _from_sentencepiece(path)
+    except Exception as error:  # tokenizers and protobuf share no narrower type.
+        raise UsageError(f"Cannot read {path} as a T5 tokenizer: {error!r}") from error
+
+
+def _from_json(path: Path) -> Tokenizer:
+    text = path.read_text(encoding="utf-8")
+    whole = tokenizers.Tokenizer.from_str(text)
+    pieces = [(piece, score) for piece, score in json.loads(text)["model"]["vocab"]]
+    # Tokens that were added later follow the model's own, and may be the sentinels.
+    pieces += [(whole.id_to_token(i), 0.0) for i in range(len(pieces), whole.get_vocab_size())]
+    return Tokenizer(pieces, whole.normalizer)
+
+
+def _from_sentencepiece(path: Path) -> Tokenizer:
+    from sentencepiece import sentencepiece_model_pb2
+
+    model = sentencepiece_model_pb2.ModelProto.FromString(path.read_bytes())
+    pieces = [(piece.piece, piece.score) for piece in model.pieces]
+    if not any(piece.endswith("<extra_id_0>") for piece, _ in pieces):
+        pieces += [(f"<extra_id_{n}>", 0.0) for n in reversed(range(_SENTINELS))]
+    charsmap = model.normalizer_spec.precompiled_charsmap
+    return Tokenizer(pieces, normalizers.Precompiled(charsmap) if charsmap else None)
