@@ -1,0 +1,1 @@
+"""Flax Linen networks, and Hugging Face's weights for them."""

@@ -1,0 +1,99 @@
+"""Finds a pretrained model's files, in a folder or on the Hugging Face Hub. Needs no JAX."""
+
+import hashlib
+from collections.abc import Callable, Container
+from dataclasses import dataclass
+from pathlib import Path
+
+from jaxuda.data import tokenizer
+from jaxuda.errors import UsageError
+from jaxuda.storage import read_json
+
+# In order of preference: the last needs PyTorch.
+WEIGHT_FILES = ("model.safetensors", "flax_model.msgpack", "pytorch_model.bin")
+_INDEX = ".index.json"
+
+
+@dataclass(frozen=True)
+class Pretrained:
+    name: str  # A Hub name, or a folder's absolute path.
+    revision: str  # A Hub commit, or "sha256:" and a digest of the folder's files.
+    folder: Path
+    weight_files: tuple[Path, ...]
+
+
+def is_folder(name: str) -> bool:
+    return Path(name).expanduser().is_dir()
+
+
+def find_pretrained(name: str, revision: str = "") -> Pretrained:
+    """The model's files on disk. `revision` picks a Hub version; a folder has only one."""
+    if is_folder(name):
+        return _from_folder(Path(name).expanduser().resolve())
+    if name.startswith((".", "/", "~")) or name.count("/") > 1 or Path(name).exists():
+        raise UsageError(f"Unknown model {name!r}: there is no such folder.")
+    return _from_hub(name, revision or None)
+
+
+def _from_folder(folder: Path) -> Pretrained:
+    if not (folder / "config.json").is_file():
+        raise UsageError(f"{folder} has no config.json, so it is no Hugging Face model folder.")
+    _check_family(str(folder), folder / "config.json")
+    files = _needed(str(folder), {path.name for path in folder.iterdir()}, folder.joinpath)
+    digest = hashlib.sha256()
+    for path in (folder / "config.json", *files):
+        with path.open("rb") as file:
+            digest.update(hashlib.file_digest(file, "sha256").digest())
+    return Pretrained(str(folder), f"sha256:{digest.hexdigest()}", folder, tuple(files[1:]))
+
+
+def _from_hub(name: str, revision: str | None) -> Pretrained:
+    import huggingface_hub as hub
+
+    def fetch(file: str) -> Path:
+        return Path(hub.hf_hub_download(name, file, revision=revision))
+
+    try:
+        folder = fetch("config.json").parent
+        revision = folder.name  # The cache names a snapshot by its commit.
+        _check_family(name, folder / "config.json")
+        try:  # What is already cached needs no network.
+            files = _needed(name, {path.name for path in folder.iterdir()}, folder.joinpath)
+        except UsageError:
+            files = _needed(name, hub.list_repo_files(name, revision=revision), fetch)
+    except UsageError:
+        raise
+    except Exception as error:  # The Hub's, the HTTP client's and the disk's have no common base.
+        raise UsageError(
+            f"Unknown model {name!r}: it is no folder, and the Hugging Face Hub did not give it "
+            f"({type(error).__name__}). Check the name, model.revision and the connection, and "
+            "log in if the model is private."
+        ) from error
+    return Pretrained(name, revision, folder, tuple(files[1:]))
+
+
+def _check_family(name: str, config: Path) -> None:
+    raw = read_json(config)
+    family = raw.get("model_type") if isinstance(raw, dict) else None
+    if family != "t5":
+        raise UsageError(
+            f"{name} is a model of type {family!r}. jaxuda reads T5, T5 v1.1, Flan-T5 and T0, "
+            "such as google/flan-t5-small."
+        )
+
+
+def _needed(name: str, present: Container[str], fetch: Callable[[str], Path]) -> list[Path]:
+    """One tokenizer file, then the files of one weight format."""
+
+    def first_of(files: list[str]) -> Path:
+        for file in files:
+            if file in present:
+                return fetch(file)
+        raise UsageError(f"{name} is incomplete: it needs {' or '.join(files)}.")
+
+    vocabulary = first_of(list(tokenizer.FILES))
+    weights = first_of([file + suffix for file in WEIGHT_FILES for suffix in ("", _INDEX)])
+    if not weights.name.endswith(_INDEX):
+        return [vocabulary, weights]
+    shards = sorted(set(read_json(weights)["weight_map"].values()))
+    return [vocabulary, *(first_of([shard]) for shard in shards)]

@@ -1,0 +1,68 @@
+"""The layers that networks are built from. Each computes in the dtype of its input."""
+
+import math
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float
+
+from jaxuda.models import peft
+
+# Finite, so that a query with no key to see gets even weights and not NaN.
+_MASKED = -1e9
+
+
+class Linear(nn.Module):
+    """A matrix product with no bias, tuned by whatever the `peft` collection holds for it."""
+
+    features: int
+
+    @nn.compact
+    def __call__(self, x: Float[Array, "... inputs"]) -> Float[Array, "... features"]:
+        kernel = self.param("kernel", nn.initializers.lecun_normal(), (x.shape[-1], self.features))
+        x = self._scale(peft.INPUT_SCALE, x)
+        return self._scale(peft.OUTPUT_SCALE, x @ kernel.astype(x.dtype))
+
+    def _scale(self, name: str, x: Array) -> Array:
+        if not self.has_variable(peft.COLLECTION, name):
+            return x
+        # In float32: bfloat16 would round a scale of 1.003 to 1.
+        return (x * self.get_variable(peft.COLLECTION, name)).astype(x.dtype)
+
+
+class Dropout(nn.Module):
+    """On only when a `dropout` key is given. The rate is rounded to a multiple of 1/256."""
+
+    rate: float
+
+    @nn.compact
+    def __call__(self, x: Float[Array, "rows ..."]) -> Float[Array, "rows ..."]:
+        if self.rate == 0 or not self.has_rng("dropout"):
+            return x
+        # Random bits are a large part of a step, so one 32-bit draw serves four elements.
+        # Rows lead the shape, so appending empty rows leaves the others' bits as they were.
+        *leading, width = x.shape
+        words = jax.random.bits(self.make_rng("dropout"), (*leading, math.ceil(width / 4)))
+        draws = jax.lax.bitcast_convert_type(words, jnp.uint8).reshape(*leading, -1)[..., :width]
+        dropped = min(max(1, round(self.rate * 256)), 255)
+        return jnp.where(draws >= dropped, x * (256 / (256 - dropped)), 0)
+
+
+def attention_bias(
+    visible: Bool[Array, "rows queries keys"], offsets: Float[Array, "heads queries keys"] | float
+) -> Float[Array, "rows #heads queries keys"]:
+    return jnp.where(visible[:, None], offsets, _MASKED).astype(jnp.float32)
+
+
+def attend(
+    query: Float[Array, "rows queries heads depth"],
+    key: Float[Array, "rows keys heads depth"],
+    value: Float[Array, "rows keys heads depth"],
+    bias: Float[Array, "rows #heads queries keys"],
+    dropout: Dropout,
+) -> Float[Array, "rows queries heads depth"]:
+    """Unscaled dot-product attention, with a float32 softmax."""
+    logits = jnp.einsum("rqhd,rkhd->rhqk", query, key, preferred_element_type=jnp.float32)
+    weights = dropout(jax.nn.softmax(logits + bias).astype(value.dtype))
+    return jnp.einsum("rhqk,rkhd->rqhd", weights, value)

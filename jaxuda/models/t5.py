@@ -1,0 +1,166 @@
+"""T5 (Raffel et al. 2020) on packed rows: the original, v1.1, Flan-T5 and T0."""
+
+import functools
+import math
+from collections.abc import Callable
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from jaxuda.models import peft
+from jaxuda.models.layers import Dropout, Linear, attend, attention_bias
+from jaxuda.models.t5_config import T5Config
+
+ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
+    "relu": jax.nn.relu,
+    "gelu": functools.partial(jax.nn.gelu, approximate=False),
+    "gelu_new": functools.partial(jax.nn.gelu, approximate=True),
+    "silu": jax.nn.silu,
+}
+IA3_TARGETS = {"k": peft.OUTPUT_SCALE, "v": peft.OUTPUT_SCALE, "wo": peft.INPUT_SCALE}
+
+Tokens = Int[Array, "rows width"]
+States = Float[Array, "rows width features"]
+Bias = Float[Array, "rows #heads queries keys"]
+
+
+def position_buckets(
+    width: int, buckets: int, max_distance: int, causal: bool
+) -> Int[np.ndarray, "queries keys"]:
+    """The bucket of each distance: one each when near, then logarithmically wider.
+
+    Only distances count, so a text sees the same buckets wherever it lies in its row.
+    """
+    ahead = np.arange(width) - np.arange(width)[:, None]
+    if not causal:
+        buckets //= 2
+    distance = np.maximum(-ahead, 0) if causal else np.abs(ahead)
+    exact = buckets // 2
+    # In float32, as the checkpoints were trained, so that a bucket's edge falls the same way.
+    growth = np.log(np.maximum(distance, 1).astype(np.float32) / exact)
+    far = exact + (growth / math.log(max_distance / exact) * (buckets - exact)).astype(int)
+    bucket = np.where(distance < exact, distance, np.minimum(far, buckets - 1))
+    return bucket if causal else bucket + buckets * (ahead > 0)
+
+
+def _norm(config: T5Config, name: str, x: States) -> States:
+    return nn.RMSNorm(epsilon=config.epsilon, dtype=x.dtype, name=name)(x)
+
+
+class Attention(nn.Module):
+    config: T5Config
+
+    @nn.compact
+    def __call__(self, x: States, memory: States, bias: Bias) -> States:
+        c = self.config
+
+        def heads(name: str, source: States) -> Array:
+            projected = Linear(c.heads * c.head_width, name=name)(source)
+            return projected.reshape(*source.shape[:2], c.heads, c.head_width)
+
+        query, key, value = heads("q", x), heads("k", memory), heads("v", memory)
+        mixed = attend(query, key, value, bias, Dropout(c.dropout))
+        return Linear(c.width, name="o")(mixed.reshape(*x.shape[:2], -1))
+
+
+class FeedForward(nn.Module):
+    config: T5Config
+
+    @nn.compact
+    def __call__(self, x: States) -> States:
+        c = self.config
+        hidden = ACTIVATIONS[c.activation](
+            Linear(c.hidden_width, name="wi_0" if c.gated else "wi")(x)
+        )
+        if c.gated:
+            hidden *= Linear(c.hidden_width, name="wi_1")(x)
+        return Linear(c.width, name="wo")(Dropout(c.dropout)(hidden))
+
+
+class Layer(nn.Module):
+    config: T5Config
+
+    @nn.compact
+    def __call__(self, x: States, bias: Bias, cross: tuple[States, Bias] | None) -> States:
+        c = self.config
+        dropout = Dropout(c.dropout)
+        normed = _norm(c, "self_attention_norm", x)
+        x += dropout(Attention(c, name="self_attention")(normed, normed, bias))
+        if cross is not None:
+            normed = _norm(c, "cross_attention_norm", x)
+            x += dropout(Attention(c, name="cross_attention")(normed, *cross))
+        return x + dropout(FeedForward(c, name="feed_forward")(_norm(c, "feed_forward_norm", x)))
+
+
+class Tower(nn.Module):
+    """The encoder or, given something to cross-attend to, the decoder."""
+
+    config: T5Config
+    layers: int
+
+    @nn.compact
+    def __call__(
+        self, x: States, segments: Tokens, cross: tuple[States, Bias] | None = None
+    ) -> States:
+        c, width, causal = self.config, x.shape[1], cross is not None
+        visible = segments[:, :, None] == segments[:, None, :]
+        if causal:
+            visible &= jnp.tri(width, dtype=bool)
+        table = self.param("position_bias", nn.initializers.normal(1.0), (c.buckets, c.heads))
+        offsets = jnp.take(table.T, position_buckets(width, c.buckets, c.max_distance, causal), 1)
+        bias = attention_bias(visible, offsets)
+
+        dropout = Dropout(c.dropout)
+        x = dropout(x)
+        for index in range(self.layers):
+            x = Layer(c, name=f"layer_{index}")(x, bias, cross)
+        return dropout(_norm(c, "final_norm", x))
+
+
+class T5(nn.Module):
+    config: T5Config
+    dtype: str = "float32"
+
+    @nn.compact
+    def __call__(
+        self,
+        inputs: Tokens,
+        input_segments: Tokens,
+        answers: Tokens,
+        answer_segments: Tokens,
+        answer_owners: Tokens,
+    ) -> tuple[States, Float[Array, "rows width vocabulary"]]:
+        """The encoder's states, and the float32 logits that predict each answer token.
+
+        `answer_owners` is the input segment that each answer token reads. Several answers may
+        read one input, which is then encoded once.
+        """
+        c = self.config
+        embed = nn.Embed(c.vocabulary, c.width, dtype=self.dtype, name="embed")
+        encoded = Tower(c, c.encoder_layers, name="encoder")(embed(inputs), input_segments)
+
+        previous, previous_segments = (
+            jnp.pad(x[:, :-1], ((0, 0), (1, 0))) for x in (answers, answer_segments)
+        )
+        previous = jnp.where(previous_segments == answer_segments, previous, c.start_token)
+        cross_bias = attention_bias(answer_owners[:, :, None] == input_segments[:, None, :], 0.0)
+        decoded = Tower(c, c.decoder_layers, name="decoder")(
+            embed(previous), answer_segments, (encoded, cross_bias)
+        )
+
+        if c.scaled_output:
+            decoded *= c.width**-0.5
+        output = embed if c.tied_output else nn.Embed(c.vocabulary, c.width, name="output")
+        table = output.embedding.astype(decoded.dtype)
+        return encoded, jnp.einsum(
+            "rwd,vd->rwv", decoded, table, preferred_element_type=jnp.float32
+        )
+
+
+@functools.cache
+def weight_shapes(config: T5Config) -> peft.Params:
+    tokens = jax.ShapeDtypeStruct((1, 1), jnp.int32)
+    return jax.eval_shape(T5(config).init, jax.random.key(0), *[tokens] * 5)["params"]

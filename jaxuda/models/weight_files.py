@@ -1,0 +1,58 @@
+"""Reads each of Hugging Face's weight formats, under PyTorch's names and in its layout."""
+
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+
+import jax.numpy as jnp
+import numpy as np
+import safetensors
+from flax import serialization
+from flax.traverse_util import flatten_dict
+
+from jaxuda.errors import UsageError
+
+Tensors = Iterator[tuple[str, np.ndarray]]
+
+
+def read_tensors(files: Iterable[Path]) -> Tensors:
+    """One tensor at a time, so that the host never holds more than a file."""
+    for path in files:
+        try:
+            yield from _READERS[path.suffix](path)
+        except UsageError:
+            raise
+        except Exception as error:  # Three libraries, with no common base for a damaged file.
+            raise UsageError(f"Cannot read the weights in {path}: {error!r}") from error
+
+
+def _safetensors(path: Path) -> Tensors:
+    with safetensors.safe_open(path, framework="numpy") as file:
+        for name in file.keys():  # noqa: SIM118 (it is no mapping)
+            yield name, file.get_tensor(name)
+
+
+def _msgpack(path: Path) -> Tensors:
+    tree = serialization.msgpack_restore(path.read_bytes())
+    for (*module, leaf), tensor in flatten_dict(tree).items():
+        yield ".".join([*module, "weight"]), tensor.T if leaf == "kernel" else tensor
+
+
+def _pytorch(path: Path) -> Tensors:
+    try:
+        import torch
+    except ImportError:
+        raise UsageError(
+            f"{path} is in PyTorch's format, and the model has no other. Run: pip install torch"
+        ) from None
+    for name, tensor in torch.load(path, map_location="cpu", weights_only=True).items():
+        if tensor.dtype == torch.bfloat16:  # NumPy has no such type of its own.
+            yield name, tensor.view(torch.int16).numpy().view(jnp.bfloat16)
+        else:
+            yield name, tensor.detach().numpy()
+
+
+_READERS: dict[str, Callable[[Path], Tensors]] = {
+    ".safetensors": _safetensors,
+    ".msgpack": _msgpack,
+    ".bin": _pytorch,
+}
