@@ -1,0 +1,74 @@
+"""The names of a run folder's files, and its `config.json`. docs/run-folder.md has the format."""
+
+import dataclasses
+import importlib.metadata
+import platform
+from pathlib import Path
+from typing import NamedTuple
+
+from jaxuda.config.checking import freeze
+from jaxuda.config.schema import Config
+from jaxuda.errors import UsageError
+from jaxuda.storage import read_json, write_json
+
+FORMAT_VERSION = 1
+
+CONFIG = "config.json"
+METRICS = "metrics.json"  # Written last: it marks the run as finished.
+PREDICTIONS = "predictions.csv"
+MODEL = "model"
+STAGES, CHECKPOINTS, EVENTS = "stages", "checkpoints", "tensorboard"
+
+_LIBRARIES = ("jaxuda", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "tokenizers", "numpy")
+
+
+class Record(NamedTuple):
+    """What a run was asked to do, and on what."""
+
+    config: Config
+    model_name: str
+    model_revision: str
+    checksums: dict[str, str]
+
+
+def write_record(folder: Path, record: Record) -> None:
+    content = {
+        "format_version": FORMAT_VERSION,
+        "config": dataclasses.asdict(record.config),
+        "model": {"name": record.model_name, "revision": record.model_revision},
+        "data_checksums": record.checksums,
+        "versions": {"python": platform.python_version()} | {n: _version(n) for n in _LIBRARIES},
+    }
+    write_json(folder / CONFIG, content)
+
+
+def read_record(folder: Path) -> Record:
+    if not folder.exists():
+        raise UsageError(f"{folder} does not exist.")
+    content = read_json(folder / CONFIG) if (folder / CONFIG).is_file() else None
+    if not isinstance(content, dict) or "format_version" not in content:
+        raise UsageError(f"{folder} is no run folder: it has no {CONFIG} that jaxuda wrote.")
+    if content["format_version"] != FORMAT_VERSION:
+        raise UsageError(
+            f"{folder} is of format {content['format_version']}, and this jaxuda reads format "
+            f"{FORMAT_VERSION}. Upgrade jaxuda."
+        )
+    try:
+        name, revision = content["model"]["name"], content["model"]["revision"]
+        return Record(freeze(content["config"]), name, revision, content["data_checksums"])
+    except (KeyError, TypeError, UsageError) as error:
+        raise UsageError(f"{folder / CONFIG} is damaged: {error}") from error
+
+
+def check_unused(folder: Path) -> None:
+    """Other files may be there, but none that a run would write over."""
+    for name in (CONFIG, METRICS, PREDICTIONS, MODEL, STAGES, CHECKPOINTS):
+        if (folder / name).exists():
+            raise UsageError(f"{folder / name} exists and would be overwritten. Use a new folder.")
+
+
+def _version(library: str) -> str:
+    try:
+        return importlib.metadata.version(library)
+    except importlib.metadata.PackageNotFoundError:  # A checkout that was not installed.
+        return "unknown"

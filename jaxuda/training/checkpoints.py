@@ -1,0 +1,79 @@
+"""Orbax checkpoints of a stack that is still training.
+
+A stack is saved as a whole, so its runs always resume at one step and in the same company.
+"""
+
+import shutil
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from types import TracebackType
+from typing import Any
+
+import jax
+import orbax.checkpoint as ocp
+
+from jaxuda.storage import read_json, write_json
+from jaxuda.training.fingerprint import fingerprint
+from jaxuda.training.step import State
+
+_MEMBERS = "stages.json"
+
+
+def started_stacks(root: Path) -> Iterator[list[str]]:
+    """The fingerprints of each stack that has a folder under `root`."""
+    for path in sorted(root.glob(f"*/{_MEMBERS}")):
+        yield read_json(path)
+
+
+def _stack_folder(root: Path, members: Sequence[str]) -> Path:
+    return root.absolute() / fingerprint(members)
+
+
+def discard(root: Path, members: Sequence[str]) -> None:
+    shutil.rmtree(_stack_folder(root, members), ignore_errors=True)
+
+
+class Checkpoints:
+    """Saves in the background, and keeps the last checkpoint until the next one is whole."""
+
+    def __init__(self, root: Path, members: Sequence[str]) -> None:
+        self._folder = folder = _stack_folder(root, members)
+        write_json(folder / _MEMBERS, list(members))
+        options = ocp.CheckpointManagerOptions(max_to_keep=1, cleanup_tmp_directories=True)
+        self._manager = ocp.CheckpointManager(folder, options=options)
+
+    def save(self, step: int, state: State, notes: dict[str, Any]) -> None:
+        items = ocp.args.Composite(
+            state=ocp.args.StandardSave(_changing(state)), notes=ocp.args.JsonSave(notes)
+        )
+        self._manager.save(step, args=items, force=True)
+
+    def restore(self, like: State) -> tuple[int, State, dict[str, Any]] | None:
+        """The latest step, state and notes, laid on the devices as `like` is."""
+        if (step := self._manager.latest_step()) is None:
+            return None
+        shapes = jax.tree.map(ocp.utils.to_shape_dtype_struct, _changing(like))
+        items = ocp.args.Composite(
+            state=ocp.args.StandardRestore(shapes), notes=ocp.args.JsonRestore()
+        )
+        restored = self._manager.restore(step, args=items)
+        return step, like._replace(**restored["state"]), restored["notes"]
+
+    def latest(self) -> Path | None:
+        step = self._manager.latest_step()
+        return None if step is None else self._folder / str(step)
+
+    def __enter__(self) -> "Checkpoints":
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        trace: TracebackType | None,
+    ) -> None:
+        self._manager.close()  # Waits for a save that is under way.
+
+
+def _changing(state: State) -> dict[str, Any]:
+    return {name: getattr(state, name) for name in ("step", "diverged", "params", "opt_state")}

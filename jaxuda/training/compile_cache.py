@@ -1,0 +1,14 @@
+"""Keeps compiled programs on disk, so that only the first run of a shape waits for XLA."""
+
+import jax
+from jax.experimental.compilation_cache import compilation_cache
+
+from jaxuda.storage import cache_folder
+
+
+def enable_compile_cache() -> None:
+    """A folder that the user has given to JAX is left as it is."""
+    if jax.config.values["jax_compilation_cache_dir"] is None:
+        compilation_cache.set_cache_dir(str(cache_folder() / "xla"))
+        # JAX decides at its first compilation whether there is a cache.
+        compilation_cache.reset_cache()

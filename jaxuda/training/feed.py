@@ -1,0 +1,64 @@
+"""Builds a stack's batches ahead of the step that needs them."""
+
+import zlib
+from collections import deque
+from collections.abc import Generator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from jax.sharding import Mesh
+from jaxtyping import Int
+
+from jaxuda.data.layout import Layout, round_up
+from jaxuda.data.packing import fill_rows, plan_rows
+from jaxuda.data.sampling import Sampler
+from jaxuda.training.mesh import DATA, by_row
+from jaxuda.training.stage import Batches, Stage
+
+_AHEAD = 4
+
+
+class Load(NamedTuple):
+    """One step's input."""
+
+    batches: Batches
+    counts: Int[np.ndarray, "runs 3"]  # Examples, real tokens, and tokens with padding.
+
+
+class Feed:
+    def __init__(self, stages: Sequence[Stage], layouts: Mapping[str, Layout], mesh: Mesh) -> None:
+        self._layouts = layouts
+        self._mesh = mesh
+        self._runs = len(stages)
+        self._samplers = {
+            name: [Sampler(s.streams[name], s.seed, zlib.crc32(name.encode())) for s in stages]
+            for name in layouts
+        }
+
+    def load(self, step: int) -> Load:
+        """Each run is packed alone. The stack and the devices only append empty rows."""
+        batches, counts = {}, np.zeros((self._runs, 3), np.int64)
+        for name, layout in self._layouts.items():
+            drawn = [sampler.batch(step) for sampler in self._samplers[name]]
+            plans = [plan_rows(examples.lengths, layout.widths) for examples in drawn]
+            rows = round_up(layout.rows_for(max(map(len, plans))), self._mesh.shape[DATA])
+            packed = [
+                fill_rows(*run, layout.widths, rows) for run in zip(drawn, plans, strict=True)
+            ]
+            stacked = jax.tree.map(lambda *runs: np.stack(runs), *packed)
+            batches[name] = jax.device_put(stacked, by_row(self._mesh, stacked=True))
+            counts += [(len(e), e.lengths.sum(), rows * sum(layout.widths)) for e in drawn]
+        return Load(batches, counts)
+
+    def prefetch(self, steps: range) -> Generator[Load, None, None]:
+        """The loads of `steps`, already on the devices."""
+        with ThreadPoolExecutor(1, "jaxuda-feed") as worker:
+            pending: deque[Future[Load]] = deque()
+            for step in steps:
+                pending.append(worker.submit(self.load, step))
+                if len(pending) > _AHEAD:
+                    yield pending.popleft().result()
+            while pending:
+                yield pending.popleft().result()

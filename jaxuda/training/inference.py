@@ -1,0 +1,79 @@
+"""Runs a trained model over any number of examples, packed and split across the devices."""
+
+import functools
+import time
+from collections.abc import Iterator
+
+import jax
+import numpy as np
+from jax.sharding import Mesh
+from jaxtyping import Array, Float
+
+from jaxuda.data.examples import Examples
+from jaxuda.data.layout import round_up
+from jaxuda.data.packing import Packed, Widths, fill_rows, plan_rows
+from jaxuda.models.peft import Params
+from jaxuda.models.prompt_model import PromptModel
+from jaxuda.training.mesh import by_row, replicated
+from jaxuda.training.progress import pace, progress_bar
+
+_TOKENS_A_CALL = {"cpu": 1024, "other": 8192}  # For each device.
+_PLANNED_AT_ONCE = 2048  # First-fit is quadratic.
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _scores(model: PromptModel, frozen: Params, params: Params, batch: Packed[Array]) -> Array:
+    return model(frozen, params, batch).scores
+
+
+def score_choices(
+    model: PromptModel,
+    frozen: Params,
+    params: Params,
+    examples: Examples,
+    mesh: Mesh,
+    title: str = "",
+) -> Float[np.ndarray, "examples choices"]:
+    """Scores every example once, with dropout off. A `title` asks for a progress bar."""
+    scores = np.zeros((len(examples), examples.choices), np.float32)
+    if not len(examples):
+        return scores
+    frozen, params = jax.device_put((frozen, params), replicated(mesh))
+    with progress_bar(title, 0, len(examples), bool(title)) as show:
+        started, done = time.perf_counter(), 0
+        for indices, batch in _batches(examples, mesh):
+            placed = jax.device_put(batch, by_row(mesh, stacked=False))
+            scores[indices] = np.asarray(_scores(model, frozen, params, placed))[: len(indices)]
+            done += len(indices)
+            show(done, pace(done, len(examples) - done, time.perf_counter() - started, "texts"))
+    return scores
+
+
+def _batches(examples: Examples, mesh: Mesh) -> Iterator[tuple[np.ndarray, Packed[np.ndarray]]]:
+    """Batches of one shape. Its sizes come from short ladders, so later calls rarely compile."""
+    lengths = examples.lengths
+    longest, answer_tokens = examples.longest()
+    width = max(64, _power_of_two(longest))
+    per_row = _power_of_two(int(width / lengths[:, 0].mean()))
+    # With many labels the answers outweigh the input, and sharing a row only costs attention.
+    per_row = max(1, min(per_row, width // answer_tokens))
+    widths = Widths(width, round_up(per_row * answer_tokens, 8))
+    slots = widths.answers // int(lengths[:, 1].min())
+
+    budget = _TOKENS_A_CALL.get(mesh.devices.flat[0].platform, _TOKENS_A_CALL["other"])
+    rows = max(1, budget // max(widths)) * mesh.size
+    if len(examples) < rows:  # A few texts should not pay for a full batch.
+        rows = round_up(min(rows, _power_of_two(len(examples))), mesh.size)
+
+    for first in range(0, len(examples), _PLANNED_AT_ONCE):
+        plan = plan_rows(lengths[first : first + _PLANNED_AT_ONCE], widths)
+        for top in range(0, len(plan), rows):
+            chunk = plan[top : top + rows]
+            indices = first + np.concatenate(chunk)
+            places = iter(range(len(indices)))
+            local = [[next(places) for _ in row] for row in chunk]
+            yield indices, fill_rows(examples.take(indices), local, widths, rows, rows * slots)
+
+
+def _power_of_two(at_least: int) -> int:
+    return 1 << (at_least - 1).bit_length()

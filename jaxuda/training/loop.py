@@ -1,0 +1,74 @@
+"""The one training loop."""
+
+import contextlib
+import logging
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from jaxuda.config.schema import TrainConfig
+from jaxuda.models.peft import Params
+from jaxuda.training.checkpoints import Checkpoints
+from jaxuda.training.mesh import DATA, replicated
+from jaxuda.training.monitor import monitoring
+from jaxuda.training.stacking import Stack
+from jaxuda.training.step import State
+
+logger = logging.getLogger(__name__)
+
+
+def train_stack(
+    stack: Stack,
+    frozen: Params,
+    checkpoints: Checkpoints,
+    stop_requested: Callable[[], bool],
+    events: Path,
+    config: TrainConfig,
+) -> tuple[State, list[dict[str, Any]]]:
+    """Trains from the last checkpoint until the end, a stop, or the divergence of every run."""
+    state = stack.first_state()
+    start, state, notes = checkpoints.restore(state) or (0, state, {})
+    if start:
+        logger.info("Resuming %s at step %d.", stack.stages[0].name, start)
+    _warn_of_idle_devices(stack)
+    frozen = jax.device_put(frozen, replicated(stack.mesh))
+    keys, update, shapes = stack.keys(), stack.step_function(), set()
+
+    with (
+        monitoring(stack, start, notes, events, config.progress) as monitor,
+        contextlib.closing(stack.feed().prefetch(range(start, stack.steps))) as loads,
+    ):
+        for step, (batches, counts) in enumerate(loads, start + 1):
+            if (shape := tuple(x.shape for x in jax.tree.leaves(batches))) not in shapes:
+                with monitor.compiling():
+                    update.lower(state, frozen, batches, keys).compile()
+                shapes.add(shape)
+            state, metrics = update(state, frozen, batches, keys)
+            monitor.record(metrics, counts)
+
+            last, stopping = step == stack.steps, stop_requested()
+            saving = not last and (stopping or step % config.checkpoint_every == 0)
+            if saving or last or step % config.log_every == 0 or step == start + 1:
+                monitor.log(step)
+                if jax.device_get(state.diverged).all():
+                    break
+            if saving:
+                checkpoints.save(step, state, monitor.notes())
+                if stopping:
+                    logger.info("Stopping, and saving step %d. The same command resumes.", step)
+                    break
+        return jax.device_get(state), monitor.summaries()
+
+
+def _warn_of_idle_devices(stack: Stack) -> None:
+    rows = max(layout.rows for layout in stack.layouts.values())
+    if (spare := stack.mesh.shape[DATA] - rows) > 0:
+        logger.warning(
+            "%d of %d devices are idle: a batch packs into only %d rows. More seeds in a sweep, "
+            "or a larger train.batch_size, would use them.",
+            spare * stack.mesh.size // stack.mesh.shape[DATA],
+            stack.mesh.size,
+            rows,
+        )

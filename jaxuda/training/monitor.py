@@ -1,0 +1,111 @@
+"""Keeps a training stack's account: its losses, its time and its tokens."""
+
+import contextlib
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from tensorboardX import SummaryWriter
+
+from jaxuda.training.progress import Show, pace, progress_bar
+from jaxuda.training.stacking import Stack
+from jaxuda.training.step import Metrics
+
+_IN_FLIGHT = 2  # Enough to keep a device busy, and few enough to answer a signal soon.
+
+
+class Monitor:
+    def __init__(
+        self, stack: Stack, notes: dict[str, Any], writers: list[SummaryWriter], show: Show
+    ) -> None:
+        """`notes` is what `self.notes()` gave before a resume."""
+        self._steps = stack.steps
+        self._writers = writers
+        self._show = show
+        self._started = time.perf_counter() - notes.get("seconds", 0.0)
+        self._compile_seconds: float = notes.get("compile_seconds", 0.0)
+        self._counts = np.array(notes.get("counts", [[0, 0, 0]] * len(writers)))
+        self._unread: list[Metrics] = []
+        self._losses = np.full(len(writers), np.nan)
+
+    @contextlib.contextmanager
+    def compiling(self) -> Iterator[None]:
+        jax.block_until_ready(self._unread)
+        started = time.perf_counter()
+        yield
+        took = time.perf_counter() - started
+        self._compile_seconds += took
+        self._started += took
+
+    def record(self, metrics: Metrics, counts: np.ndarray) -> None:
+        """Takes a step's results, which may still be on their way. Copies nothing to the host."""
+        self._counts += counts
+        self._unread.append(metrics)
+        if len(self._unread) > _IN_FLIGHT:
+            self._unread[-1 - _IN_FLIGHT]["loss"].block_until_ready()
+
+    def log(self, step: int) -> None:
+        """Reports the means since the last call."""
+        means = jax.tree.map(lambda *steps: np.mean(steps, axis=0), *jax.device_get(self._unread))
+        self._unread.clear()
+        self._losses = means["loss"]
+        seconds = self._seconds()
+        for run in np.flatnonzero(np.isfinite(self._losses)):
+            for name, values in means.items():
+                self._writers[run].add_scalar(name, values[run], step)
+            self._writers[run].add_scalar("steps_per_second", step / seconds, step)
+        finite = self._losses[np.isfinite(self._losses)]
+        loss = finite.mean() if finite.size else np.nan
+        self._show(step, f"loss {loss:.3f}, {pace(step, self._steps - step, seconds, 'steps')}")
+
+    def notes(self) -> dict[str, Any]:
+        return {
+            "seconds": self._seconds(),
+            "compile_seconds": self._compile_seconds,
+            "counts": self._counts.tolist(),
+        }
+
+    def summaries(self) -> list[dict[str, Any]]:
+        """For each run. Stacked runs share their seconds, which leave out compiling."""
+        seconds = self._seconds()
+        return [
+            {
+                "steps": self._steps,
+                "last_loss": float(loss),
+                "stacked_runs": len(self._writers),
+                "seconds": seconds,
+                "compile_seconds": self._compile_seconds,
+                "steps_per_second": self._steps / seconds,
+                "examples_per_second": examples / seconds,
+                "tokens_per_second": tokens / seconds,
+                "real_token_share": tokens / padded,
+            }
+            for loss, (examples, tokens, padded) in zip(
+                self._losses, self._counts.tolist(), strict=True
+            )
+        ]
+
+    def _seconds(self) -> float:
+        return time.perf_counter() - self._started
+
+
+@contextlib.contextmanager
+def monitoring(
+    stack: Stack, step: int, notes: dict[str, Any], events: Path, visible: bool
+) -> Iterator[Monitor]:
+    """A monitor with its progress bar and TensorBoard writers, from `step` on."""
+    title = ", ".join(dict.fromkeys(stage.name for stage in stack.stages))
+    if len(stack.runs) > 1:
+        title += f" ({len(stack.runs)} runs)"
+    with contextlib.ExitStack() as closing:
+        writers = []
+        for run in stack.runs:
+            folder = events / f"{run.stage.name}-seed{run.stage.seed}-{run.fingerprint[:6]}"
+            # `purge_step` hides the steps that a killed process logged after its last save.
+            writer = SummaryWriter(str(folder), purge_step=step + 1, flush_secs=10)
+            writers.append(closing.enter_context(writer))
+        show = closing.enter_context(progress_bar(title, step, stack.steps, visible))
+        yield Monitor(stack, notes, writers, show)

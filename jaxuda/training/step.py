@@ -1,0 +1,87 @@
+"""The one train step, written for one run."""
+
+import functools
+import itertools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax.sharding import Mesh
+from jaxtyping import Array, Bool, Int, PRNGKeyArray
+
+from jaxuda.models.peft import Params
+from jaxuda.models.prompt_model import PromptModel
+from jaxuda.training import mesh as meshes
+from jaxuda.training.stage import Batches, Loss, Scalar, Schedule
+
+
+class State(NamedTuple):
+    step: Int[Array, ""]  # The updates made so far.
+    diverged: Bool[Array, ""]  # Once true, the state no longer changes.
+    params: Params
+    opt_state: optax.OptState
+    schedule: Schedule
+    options: Any
+
+
+Metrics = dict[str, Scalar]
+
+
+def learning_rate(schedule: Schedule, step: Int[Array, ""]) -> Scalar:
+    """Linear up, then linear down to 0. optax's own schedules cannot take traced lengths."""
+    rising = step / jnp.maximum(schedule.warmup_steps, 1)
+    falling = (schedule.steps - step) / (schedule.steps - schedule.warmup_steps)
+    return schedule.learning_rate * jnp.where(step < schedule.warmup_steps, rising, falling)
+
+
+def _optimizer(schedule: Schedule) -> optax.GradientTransformation:
+    return optax.chain(
+        optax.clip_by_global_norm(schedule.clip_norm),
+        optax.adam(functools.partial(learning_rate, schedule)),
+    )
+
+
+def init_state(params: Params, schedule: Schedule, options: Any = None) -> State:
+    opt_state = _optimizer(schedule).init(params)
+    return State(jnp.int32(0), jnp.bool_(False), params, opt_state, schedule, options)
+
+
+def train_step(
+    model: PromptModel,
+    loss: Loss,
+    state: State,
+    frozen: Params,
+    batches: Batches,
+    key: PRNGKeyArray,
+) -> tuple[State, Metrics]:
+    """One update of `state.params`. `key` is the run's, and the same at every step."""
+    key = jax.random.fold_in(key, state.step)
+
+    def objective(params: Params) -> tuple[Scalar, Metrics]:
+        keys = (jax.random.fold_in(key, call) for call in itertools.count())
+        progress = state.step / state.schedule.steps
+        return loss(
+            lambda batch: model(frozen, params, batch, next(keys)), batches, state.options, progress
+        )
+
+    (value, terms), grads = jax.value_and_grad(objective, has_aux=True)(state.params)
+    updates, opt_state = _optimizer(state.schedule).update(grads, state.opt_state, state.params)
+    params = optax.apply_updates(state.params, updates)
+
+    # Checked here, so that the host need not wait for each loss, and no other run is held up.
+    sound = ~state.diverged & jnp.isfinite(value) & jnp.isfinite(optax.tree.norm(params))
+    updated = state._replace(step=state.step + 1, params=params, opt_state=opt_state)
+    metrics = {
+        "loss": value,
+        "gradient_norm": optax.tree.norm(grads),
+        "learning_rate": learning_rate(state.schedule, state.step),
+    }
+    return optax.tree.where(sound, updated, state)._replace(diverged=~sound), metrics | terms
+
+
+@functools.cache
+def stacked_step(model: PromptModel, loss: Loss, mesh: Mesh) -> jax.stages.Wrapped:
+    """`train_step` for a stack: all but the frozen weights have a leading axis of runs."""
+    step = jax.vmap(functools.partial(train_step, model, loss), in_axes=(0, None, 0, 0))
+    return jax.jit(step, donate_argnums=0, out_shardings=meshes.by_run(mesh))
