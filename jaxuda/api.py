@@ -1,0 +1,102 @@
+"""The Python functions. The commands are thin layers over these."""
+
+import contextlib
+import os
+import tempfile
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from jaxuda.config.checking import freeze, override
+from jaxuda.config.files import get_config
+from jaxuda.data.benchmarks import load_problem
+from jaxuda.data.problem import problem_from_tables
+from jaxuda.data.tables import as_table
+from jaxuda.errors import UsageError
+from jaxuda.experiments.run import run_experiment
+
+if TYPE_CHECKING:
+    from jaxuda.classifier import Classifier
+
+PathLike = str | os.PathLike[str]
+
+
+def adapt(
+    source: Any,
+    target: Any,
+    *,
+    workdir: PathLike | None = None,
+    method: str | None = None,
+    model: PathLike | None = None,
+    steps: int | None = None,
+    seed: int | None = None,
+    config: Any = None,
+) -> "Classifier":
+    """Trains a classifier for the target's domain.
+
+    Args:
+        source: labelled texts. A path, a DataFrame, a Dataset, or a list of (text, label) pairs
+            or of dicts. A list of any of those is several sources.
+        target: unlabelled texts, in the same forms or as a list of strings. Any labels that it
+            has only score the result.
+        workdir: the run folder, which makes the call resumable. By default nothing is kept.
+        method: the config key `method`.
+        model: `model.name`, a Hugging Face name or a folder.
+        steps: `train.steps`, the steps of each stage.
+        seed: the config key `seed`.
+        config: any other keys, as in {"train.batch_size": 16}, or a ConfigDict.
+    """
+    sources = list(source) if _is_several(source) else [source]
+    named = {"method": method, "model.name": model, "train.steps": steps, "seed": seed}
+    changes = {key: value for key, value in named.items() if value is not None} | {
+        "data.benchmark": "",
+        "data.source": [_name(one, f"source {n}") for n, one in enumerate(sources, start=1)],
+        "data.target": _name(target, "target"),
+    }
+    frozen = freeze(override(config or {}, changes))
+    if frozen.is_sweep:
+        raise UsageError("jaxuda.adapt returns one classifier. For a sweep, use jaxuda.run.")
+
+    data = frozen.data
+    columns = data.text_column, data.label_column
+    tables = [as_table(*pair, columns) for pair in zip(sources, data.source, strict=True)]
+    problem = problem_from_tables(tables, as_table(target, data.target, columns), data)
+    with contextlib.nullcontext(workdir) if workdir else tempfile.TemporaryDirectory() as folder:
+        run_experiment(frozen, problem, Path(folder).expanduser())
+        return load(folder, model=frozen.model.name)
+
+
+def run(config: Any, workdir: PathLike) -> list[dict[str, Any]]:
+    """Runs or resumes a config, and returns the metrics of each of its runs.
+
+    Args:
+        config: a config file, a shipped config's name, a ConfigDict or a dict.
+        workdir: the run folder. A sweep has a run folder for each cell inside it.
+    """
+    frozen = freeze(get_config(config) if isinstance(config, str | os.PathLike) else config)
+    return run_experiment(frozen, load_problem(frozen.data), Path(workdir).expanduser())
+
+
+def load(workdir: PathLike, *, model: PathLike | None = None) -> "Classifier":
+    """Opens a finished run folder. `model` says where a backbone's folder has moved to."""
+    from jaxuda.classifier import read_classifier
+
+    return read_classifier(Path(workdir).expanduser(), os.fspath(model) if model else None)
+
+
+def _name(table: Any, otherwise: str) -> str:
+    return os.fspath(table) if isinstance(table, str | os.PathLike) else otherwise
+
+
+def _is_several(source: Any) -> bool:
+    """Tells a list of tables from a list of rows."""
+    if not isinstance(source, list | tuple) or not source:
+        return False
+    first = source[0]
+    if isinstance(first, str):
+        if not Path(first).suffix[1:].isalpha():
+            raise UsageError(f"A source needs labels: give (text, label) pairs, not {first!r}.")
+        return True
+    if isinstance(first, list | tuple | dict):
+        cells = list(first.values() if isinstance(first, dict) else first)
+        return bool(cells) and all(isinstance(cell, list | tuple | dict) for cell in cells)
+    return True

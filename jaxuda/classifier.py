@@ -1,0 +1,144 @@
+"""A trained classifier: it predicts, and is saved to and loaded from a folder."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+import scipy.special
+from jax.sharding import Mesh
+
+from jaxuda import run_files
+from jaxuda.config.checking import freeze, override
+from jaxuda.config.schema import Config
+from jaxuda.data.domains import read_texts
+from jaxuda.data.prompts import Prompt
+from jaxuda.data.tables import as_table
+from jaxuda.errors import UsageError
+from jaxuda.models.backbone import Backbone, load_backbone
+from jaxuda.models.hub import Pretrained, find_pretrained
+from jaxuda.models.param_files import load_params, save_params
+from jaxuda.models.peft import Params
+from jaxuda.storage import read_json, write_json
+from jaxuda.training.compile_cache import enable_compile_cache
+from jaxuda.training.inference import score_choices
+from jaxuda.training.mesh import local_devices, make_mesh, replicated
+
+_PROMPT = Path(run_files.MODEL, "prompt.json")
+_PARAMS = Path(run_files.MODEL, "params.safetensors")
+
+
+class Classifier:
+    """Made by `jaxuda.adapt` and `jaxuda.load`.
+
+    Attributes:
+        labels: the label names, in the order of `predict_proba`'s columns.
+        metrics: what the run's `metrics.json` holds.
+    """
+
+    def __init__(
+        self,
+        backbone: Backbone,
+        prompt: Prompt,
+        params: Params,
+        mesh: Mesh,
+        record: run_files.Record,
+    ) -> None:
+        self._backbone = backbone
+        self._prompt = prompt
+        self._params = params
+        self._mesh = mesh
+        self._record = record
+        self.labels: list[str] = list(prompt.labels)
+        self.metrics: dict[str, Any] = {}
+
+    def __repr__(self) -> str:
+        method, model = self._record.config.method, self._backbone.name
+        return f"Classifier(method={method!r}, model={model!r}, labels={self.labels})"
+
+    def predict(self, texts: Any) -> list[str]:
+        """The label of each text. Takes a list of texts, a DataFrame, a Dataset or a path."""
+        return [self.labels[index] for index in self.predict_proba(texts).argmax(axis=1)]
+
+    def predict_proba(self, texts: Any, *, progress: bool = False) -> np.ndarray:
+        """A row for each text and a column for each of `labels`. They are not calibrated."""
+        if isinstance(texts, str) and not os.path.isfile(texts):  # noqa: PTH113 (any text is safe)
+            raise UsageError(f"There is no file {texts[:80]!r}. For one text, pass it in a list.")
+        data = self._record.config.data
+        table = as_table(texts, "the input", [data.text_column, data.label_column])
+        examples = self._prompt.with_choices(read_texts(table, data.text_column))
+        model, frozen, title = self._backbone.model, self._backbone.frozen, "predicting" * progress
+        scores = score_choices(model, frozen, self._params, examples, self._mesh, title)
+        return scipy.special.softmax(scores.astype(np.float64), axis=1)
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        """Writes a new folder that `jaxuda.load` opens. The backbone is named, not copied."""
+        folder = Path(folder).expanduser()
+        run_files.check_unused(folder)
+        run_files.write_record(folder, self._record)
+        write_trained(folder, self)
+
+
+def write_trained(folder: Path, classifier: Classifier) -> None:
+    """Finishes a folder that has its `config.json`."""
+    prompt = classifier._prompt
+    wording = {"labels": prompt.labels, "template": prompt.template, "words": prompt.label_words}
+    write_json(folder / _PROMPT, wording)
+    save_params(folder / _PARAMS, classifier._params)
+    write_json(folder / run_files.METRICS, classifier.metrics)
+
+
+def prepare_backbone(pretrained: Pretrained, config: Config) -> tuple[Backbone, Mesh]:
+    """The backbone, with a copy of its weights on each device of the mesh."""
+    enable_compile_cache()
+    mesh = make_mesh(local_devices(config.mesh.max_devices))
+    model = config.model
+    return load_backbone(pretrained, model.dtype, model.dropout, replicated(mesh)), mesh
+
+
+def read_classifier(
+    folder: Path, model: str | None = None, text_column: str | None = None
+) -> Classifier:
+    """`model` says where the backbone is now. `text_column` is where `predict` finds texts."""
+    record = run_files.read_record(folder)
+    if record.config.is_sweep:
+        cells = sorted(path.parent.name for path in folder.glob(f"*/{run_files.METRICS}"))
+        raise UsageError(
+            f"{folder} holds a sweep. Name one of its runs: "
+            f"{', '.join(str(folder / cell) for cell in cells) or 'none has finished yet'}."
+        )
+    if not (folder / run_files.METRICS).is_file():
+        raise UsageError(f"The run in {folder} has not finished. Its training command resumes it.")
+    if text_column:
+        config = freeze(override(record.config, {"data.text_column": text_column}))
+        record = record._replace(config=config)
+
+    backbone, mesh = prepare_backbone(_find_backbone(record, model), record.config)
+    params = load_params(folder / _PARAMS)
+    # A missing vector would count as untrained, and give wrong answers without a word.
+    if jax.tree.map(np.shape, params) != jax.tree.map(np.shape, backbone.model.init()):
+        raise UsageError(f"The parameters in {folder / _PARAMS} do not fit {backbone.name}.")
+    saved, max_length = read_json(folder / _PROMPT), record.config.data.max_length
+    prompt = Prompt(
+        backbone.tokenizer, saved["labels"], saved["template"], saved["words"], max_length
+    )
+    classifier = Classifier(
+        backbone, prompt, params, mesh, record._replace(model_name=backbone.name)
+    )
+    classifier.metrics = read_json(folder / run_files.METRICS)
+    return classifier
+
+
+def _find_backbone(record: run_files.Record, model: str | None) -> Pretrained:
+    hint = "If it has moved, say where it is with --model, or with jaxuda.load(..., model=)."
+    try:
+        pretrained = find_pretrained(model or record.model_name, record.model_revision)
+    except UsageError as error:
+        raise UsageError(f"{error} This run needs {record.model_name}. {hint}") from error
+    if pretrained.revision != record.model_revision:
+        raise UsageError(
+            f"This run was trained on {record.model_name} at revision {record.model_revision}, "
+            f"but {pretrained.name} is at {pretrained.revision}. {hint}"
+        )
+    return pretrained

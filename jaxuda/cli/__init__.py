@@ -1,0 +1,39 @@
+"""The command line: flags in, one call out, and errors as one clear message."""
+
+import logging
+import sys
+from collections.abc import Sequence
+
+from jaxuda.cli.allocator import keep_freed_memory
+from jaxuda.cli.flags import parse
+from jaxuda.errors import DivergedError, UsageError
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    try:
+        flags = parse(sys.argv[1:] if argv is None else argv)
+        keep_freed_memory()
+        _log_to_stderr()
+        from jaxuda.cli.commands import COMMANDS  # Late, so that --help answers at once.
+
+        COMMANDS[flags.command](flags)
+    except (UsageError, DivergedError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 2 if isinstance(error, UsageError) else 1
+    except KeyboardInterrupt:
+        return 130
+    return 0
+
+
+class _Notices(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        # A progress bar replaces sys.stderr while it is drawn, so look it up each time.
+        prefix = "warning: " if record.levelno >= logging.WARNING else ""
+        print(prefix + record.getMessage(), file=sys.stderr)
+
+
+def _log_to_stderr() -> None:
+    logger = logging.getLogger("jaxuda")
+    logger.handlers = [_Notices()]
+    logger.setLevel(logging.INFO)
+    logger.propagate = False

@@ -1,0 +1,37 @@
+"""Classification scores."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from sklearn import metrics
+
+from jaxuda.data.domains import UNLABELLED
+
+
+def classification_scores(
+    truth: Sequence[str], predicted: Sequence[str], labels: Sequence[str]
+) -> dict[str, Any] | None:
+    """Scores on the rows that have a label, if any has. Sized by `labels`, whichever occur."""
+    pairs = [pair for pair in zip(truth, predicted, strict=True) if pair[0] != UNLABELLED]
+    if not pairs:
+        return None
+    truth, predicted = zip(*pairs, strict=True)
+    precision, recall, f1, support = metrics.precision_recall_fscore_support(
+        truth, predicted, labels=labels, zero_division=0
+    )
+    return {
+        "rows": len(pairs),
+        "accuracy": float(metrics.accuracy_score(truth, predicted)),
+        "macro_f1": float(np.mean(f1)),
+        "labels": {
+            label: {
+                "precision": float(precision[i]),
+                "recall": float(recall[i]),
+                "f1": float(f1[i]),
+                "rows": int(support[i]),
+            }
+            for i, label in enumerate(labels)
+        },
+        "confusion": metrics.confusion_matrix(truth, predicted, labels=labels).tolist(),
+    }

@@ -1,0 +1,43 @@
+"""Runs, resumes or just reads back the experiment of a config."""
+
+import logging
+from pathlib import Path
+from typing import Any
+
+from jaxuda import run_files
+from jaxuda.config.schema import Config
+from jaxuda.data.problem import Problem
+from jaxuda.experiments.guard import check_free_for, locked
+from jaxuda.experiments.sweep import cells
+from jaxuda.models.hub import find_pretrained
+from jaxuda.run_files import Record
+from jaxuda.storage import read_json
+
+logger = logging.getLogger(__name__)
+
+
+def run_experiment(config: Config, problem: Problem, workdir: Path) -> list[dict[str, Any]]:
+    """The metrics of each run, once all have finished."""
+    with locked(workdir):
+        pretrained = find_pretrained(config.model.name, _revision(config, workdir))
+        record = Record(config, pretrained.name, pretrained.revision, problem.checksums())
+        runs = {workdir / name: cell for name, cell in cells(config).items()}
+        for folder, its_config in ({workdir: config} | runs).items():
+            check_free_for(folder, record._replace(config=its_config))
+
+        if waiting := {f: cell for f, cell in runs.items() if not (f / run_files.METRICS).exists()}:
+            # Imported late, so that a finished folder answers without loading JAX.
+            from jaxuda.experiments.train import train_cells
+
+            train_cells(workdir, record, waiting, problem, pretrained)
+        else:
+            logger.info("%s has already finished.", workdir)
+        return [read_json(folder / run_files.METRICS) for folder in runs]
+
+
+def _revision(config: Config, workdir: Path) -> str:
+    """A resumed run keeps its revision, though the Hub's main branch may have moved on."""
+    if config.model.revision or not (workdir / run_files.CONFIG).exists():
+        return config.model.revision
+    before = run_files.read_record(workdir)
+    return before.model_revision if before.model_name == config.model.name else ""
