@@ -56,5 +56,6 @@ def freeze(settings: Any) -> Config:
 def _unknown_key(key: str, known: Mapping[str, Any]) -> UsageError:
     """A key in the wrong section is nearer to its namesake than to any look-alike."""
     namesakes = [k for k in known if k.rpartition(".")[2] == key.rpartition(".")[2]]
-    inside = [k for k in known if k.startswith(f"{key}.")]
-    return unknown("config key", key, namesakes or inside or known)
+    if inside := [k for k in known if k.startswith(f"{key}.")]:
+        return UsageError(f"{key} is a section. Set one of its keys: {', '.join(inside)}.")
+    return unknown("config key", key, namesakes or known)

@@ -12,6 +12,7 @@ _SAMPLED_EXAMPLES = 2048
 # Costs in units of one input token's matrix products, from the FLOPs of the T5 shapes.
 _ANSWER_COST = 2.0  # The decoder's layers, and the projection onto the vocabulary.
 _ATTENTION_COST = 1 / 1024  # For each token of the row.
+_SHAPE_COST = 0.2  # A second compilation must save this share of the work.
 _WIDEST = 512  # Wider rows are tried only if one text needs them.
 
 
@@ -34,18 +35,20 @@ def choose_layout(stream: Stream) -> Layout:
     sampler = Sampler(stream, seed=0)
     steps = min(max(4, _SAMPLED_EXAMPLES // stream.batch_size), 256)
     sample = [sampler.batch(step).lengths for step in range(steps)]
-
-    def priced(widths: Widths) -> tuple[float, Layout]:
-        needed = [len(plan_rows(lengths, widths)) for lengths in sample]
-        layout = Layout(widths, int(np.quantile(needed, 0.97, method="higher")))
-        rows = np.mean([layout.rows_for(count) for count in needed])
-        row_cost = (widths.inputs + _ANSWER_COST * widths.answers) * (
-            1 + _ATTENTION_COST * widths.inputs
-        )
-        return float(rows * row_cost), layout
-
     totals = np.sum([lengths.sum(axis=0) for lengths in sample], axis=0)
-    return min(map(priced, _candidates(Widths(*stream.corpus.longest()), totals[1] / totals[0])))[1]
+    priced = []
+    for widths in _candidates(Widths(*stream.corpus.longest()), totals[1] / totals[0]):
+        needed = [len(plan_rows(lengths, widths)) for lengths in sample]
+        for rows in set(needed):
+            priced.append((_cost(layout := Layout(widths, rows), needed), layout))
+    return min(priced)[1]
+
+
+def _cost(layout: Layout, needed: list[int]) -> float:
+    rows = [layout.rows_for(count) for count in needed]
+    inputs, answers = layout.widths
+    row_cost = (inputs + _ANSWER_COST * answers) * (1 + _ATTENTION_COST * inputs)
+    return sum(rows) * row_cost * (1 + _SHAPE_COST * (len(set(rows)) - 1))
 
 
 def _candidates(least: Widths, answers_per_input: float) -> set[Widths]:

@@ -1,0 +1,66 @@
+import os
+
+import hypothesis
+import jax
+import pytest
+
+from jaxuda.models.backbone import load_backbone
+from jaxuda.models.hub import find_pretrained
+from tests.support import tiny
+
+# Tiny models spend nearly all their time in LLVM's optimiser. The real runs turn it back on.
+os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"
+jax.config.update("jax_platforms", "cpu")
+jax.config.update("jax_num_cpu_devices", 8)
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_cache(tmp_path_factory):
+    os.environ["JAXUDA_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="session")
+def tiny_folder(tmp_path_factory):
+    return tiny.write_model(tmp_path_factory.mktemp("tiny-t5"))
+
+
+@pytest.fixture(scope="session")
+def backbone(tiny_folder):
+    return load_backbone(find_pretrained(str(tiny_folder)))
+
+
+@pytest.fixture(scope="session")
+def tokenizer(backbone):
+    return backbone.tokenizer
+
+
+@pytest.fixture(scope="session")
+def files(tmp_path_factory):
+    """A labelled source and a labelled target, as CSV files."""
+    folder = tmp_path_factory.mktemp("files")
+    source, target = folder / "source.csv", folder / "target.csv"
+    tiny.reviews("kitchen")[:60].to_csv(source, index=False)
+    tiny.reviews("concerts")[:41].to_csv(target, index=False)
+    return source, target
+
+
+@pytest.fixture(scope="session")
+def settings(tiny_folder, files):
+    """A whole config that trains in moments. Tests share it, and so its compiled steps."""
+    return {
+        "data.source": [str(files[0])],
+        "data.target": str(files[1]),
+        "model.name": str(tiny_folder),
+        "train.steps": 6,
+        "train.batch_size": 4,
+        "train.checkpoint_every": 2,
+        "mesh.max_devices": 1,
+    }
+
+
+@pytest.fixture
+def real_data():
+    if not os.environ.get("JAXUDA_DATA"):
+        pytest.skip("needs the real data: set JAXUDA_DATA to its folder")

@@ -1,0 +1,49 @@
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+
+from jaxuda.config.schema import MaskingConfig
+from jaxuda.data.examples import Examples
+from jaxuda.data.masking import masked_texts
+from jaxuda.data.ragged import Ragged
+from jaxuda.data.sampling import Sampler, Stream
+
+
+def numbered(count):
+    """Examples of skewed, truncated lengths, each with its number as its answer."""
+    lengths = np.random.default_rng(0).geometric(0.03, count).clip(max=128)
+    return Examples(Ragged.of([[1] * n for n in lengths]), Ragged.of([[i] for i in range(count)]))
+
+
+def drawn(stream, steps, seed=0):
+    sampler = Sampler(stream, seed)
+    return {step: sampler.batch(step).answers.tokens.tolist() for step in steps}
+
+
+@given(st.integers(1, 40), st.integers(1, 12), st.booleans())
+def test_every_example_is_drawn_equally_often(count, batch_size, balanced):
+    steps = count * max(1, count // batch_size)  # Whole epochs, and whole windows.
+    batches = list(drawn(Stream(numbered(count), batch_size, balanced), range(steps)).values())
+    assert {len(batch) for batch in batches} == {batch_size}
+    assert np.bincount(np.ravel(batches)).tolist() == [steps * batch_size // count] * count
+
+
+@given(st.permutations(range(0, 60, 5)))
+def test_a_batch_depends_on_seed_and_step_alone(steps):
+    stream = Stream(numbered(37), 4)
+    assert drawn(stream, steps) == drawn(stream, sorted(steps)) != drawn(stream, steps, seed=1)
+
+
+def test_balancing_evens_out_the_totals_and_keeps_the_epoch():
+    corpus = numbered(800)
+    epochs = [np.array(list(drawn(Stream(corpus, 8, b), range(100)).values())) for b in (0, 1)]
+    plain, balanced = (corpus.inputs.lengths[epoch].sum(axis=1) for epoch in epochs)
+    assert balanced.std() < plain.std() / 4
+    assert sorted(epochs[1].ravel()) == list(range(800))
+
+
+def test_masks_are_fresh_each_time_and_repeatable(tokenizer):
+    corpus = masked_texts(["the lid of a pan and it is hot " * 3], tokenizer, MaskingConfig(), 99)
+    masks = drawn(Stream(corpus, 1), range(8))
+    assert len({tuple(mask) for mask in masks.values()}) == 8
+    assert drawn(Stream(corpus, 1), [5]) == {5: masks[5]}

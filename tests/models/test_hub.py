@@ -1,0 +1,69 @@
+import hashlib
+import json
+import shutil
+
+import pytest
+
+from jaxuda.errors import UsageError
+from jaxuda.models.hub import find_pretrained
+from tests.support.processes import adapt_flags, python, serve
+
+COMMIT = "c0ffee" + "0" * 34
+FIND = "from jaxuda.models.hub import *; print(find_pretrained('acme/t5').revision)"
+
+
+def hub(folder):
+    """Answers as the Hub does, for the one model acme/t5."""
+    files = {path.name: path.read_bytes() for path in folder.iterdir()}
+    files["pytorch_model.bin"] = b"not wanted"
+
+    def answer(path):
+        if path.startswith("/api/models/acme/t5/tree/"):
+            listing = [{"type": "file", "path": name, "size": 1, "oid": "0"} for name in files]
+            return 200, {}, json.dumps(listing).encode()
+        if not path.startswith("/acme/t5/resolve/"):
+            return 404, {"X-Error-Code": "RepoNotFound"}, b""
+        body = files[path.rpartition("/")[2]]
+        return 200, {"X-Repo-Commit": COMMIT, "ETag": hashlib.sha256(body).hexdigest()}, body
+
+    return answer
+
+
+def test_a_hub_model_is_fetched_in_one_format_and_then_works_offline(tiny_folder, tmp_path):
+    with serve(hub(tiny_folder)) as (address, asked):
+        where = {"HF_ENDPOINT": address, "HF_HUB_CACHE": str(tmp_path)}
+        online = python("-c", FIND, **where)
+        offline = python("-c", FIND, HF_HUB_OFFLINE="1", **where)
+    assert online.stdout.strip() == offline.stdout.strip() == COMMIT, online.stderr
+    fetched = {path.rpartition("/")[2] for path in asked if "/resolve/" in path}
+    assert fetched == {"config.json", "spiece.model", "model.safetensors"}
+
+
+def test_an_unknown_model_exits_2(tiny_folder, settings, tmp_path):
+    flags = adapt_flags(settings | {"model.name": "acme/t6"}, tmp_path / "run")
+    with serve(hub(tiny_folder)) as (address, _):
+        done = python("launch.py", *flags, HF_ENDPOINT=address, HF_HUB_CACHE=str(tmp_path))
+    assert done.returncode == 2
+    assert done.stderr.startswith("error: Unknown model 'acme/t6'")
+
+
+def test_a_folders_revision_follows_its_content_and_not_its_place(tiny_folder, tmp_path):
+    copy = shutil.copytree(tiny_folder, tmp_path / "copy")
+    revision = find_pretrained(str(tiny_folder)).revision
+    assert find_pretrained(str(copy)).revision == revision
+    with (copy / "model.safetensors").open("ab") as file:
+        file.write(b" ")
+    assert find_pretrained(str(copy)).revision != revision
+
+
+@pytest.mark.parametrize("file", ["config.json", "spiece.model", "model.safetensors"])
+def test_a_missing_file_is_named(tiny_folder, tmp_path, file):
+    copy = shutil.copytree(tiny_folder, tmp_path / "copy", ignore=shutil.ignore_patterns(file))
+    with pytest.raises(UsageError, match=file):
+        find_pretrained(str(copy))
+
+
+def test_another_family_is_refused_by_name(tmp_path):
+    (tmp_path / "config.json").write_text('{"model_type": "llama"}')
+    with pytest.raises(UsageError, match="type 'llama'"):
+        find_pretrained(str(tmp_path))

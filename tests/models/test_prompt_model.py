@@ -1,0 +1,109 @@
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from flax.traverse_util import unflatten_dict
+
+from jaxuda.data.examples import Examples
+from jaxuda.data.packing import Widths, fill_rows
+from jaxuda.models.backbone import load_backbone
+from jaxuda.models.hub import find_pretrained
+from jaxuda.models.layers import Dropout
+from jaxuda.models.prompt_model import PromptModel
+from jaxuda.models.t5 import weight_shapes
+from jaxuda.models.t5_config import PRESETS
+from tests.support import tiny
+from tests.support.compare import relative_error
+
+
+def outputs_and_grads(backbone, batch, key=None):
+    def loss(params):
+        outputs = backbone.model(backbone.frozen, params, batch, key)
+        return -outputs.scores.mean(), outputs
+
+    grads, outputs = jax.jit(jax.grad(loss, has_aux=True))(tiny.random_ia3(backbone.model))
+    return outputs.scores, outputs.features, grads
+
+
+def assert_same(ours, reference):
+    for mine, theirs in zip(ours, reference, strict=True):
+        assert relative_error(mine, theirs) < 1e-5
+
+
+def test_packed_equals_unpacked(backbone):
+    examples = tiny.random_examples(9)
+    packed = tiny.pack(examples)
+    unpacked = fill_rows(examples, [[i] for i in range(9)], Widths(20, 5), 9)
+    assert len(packed.inputs) <= 3
+    assert_same(outputs_and_grads(backbone, packed), outputs_and_grads(backbone, unpacked))
+
+
+def test_rows_of_padding_change_nothing_even_with_dropout(backbone):
+    examples, key = tiny.random_examples(9), jax.random.key(0)
+    plain = outputs_and_grads(backbone, tiny.pack(examples), key)
+    assert_same(outputs_and_grads(backbone, tiny.pack(examples, spare_rows=5), key), plain)
+    assert relative_error(outputs_and_grads(backbone, tiny.pack(examples))[0], plain[0]) > 1e-3
+
+
+def test_a_batch_of_nothing_but_padding_is_finite(backbone):
+    empty = jax.tree.map(np.zeros_like, tiny.pack(tiny.random_examples(3)))
+    assert all(np.isfinite(x).all() for x in jax.tree.leaves(outputs_and_grads(backbone, empty)))
+
+
+def test_choices_that_share_an_input_score_as_they_do_alone(backbone):
+    shared = tiny.random_examples(4, choices=3)
+    apart = Examples(shared.inputs.take(np.repeat(np.arange(4), 3)), shared.answers)
+    together, alone = (outputs_and_grads(backbone, tiny.pack(e))[0] for e in (shared, apart))
+    assert relative_error(together, alone.reshape(4, 3)) < 1e-5
+
+
+def test_bfloat16_is_about_as_accurate_as_pytorchs_and_trains_in_float32(backbone, tiny_folder):
+    import torch
+
+    from benchmarks.peer import Peer
+
+    examples = tiny.random_examples(40)
+    half = load_backbone(find_pretrained(str(tiny_folder)), "bfloat16")
+    (scores, _, grads), (exact_scores, _, exact_grads) = (
+        outputs_and_grads(one, tiny.pack(examples)) for one in (half, backbone)
+    )
+    assert {x.dtype.name for x in jax.tree.leaves(half.frozen)} == {"bfloat16"}
+    assert {x.dtype.name for x in jax.tree.leaves((scores, grads))} == {"float32"}
+
+    peer = Peer(tiny_folder, tiny.random_ia3(backbone.model), dtype=torch.bfloat16)
+    nll = peer.logits_and_nll(examples)[1]
+    nll.mean().backward()
+    their_scores = -nll.detach().float().numpy()[:, None]
+    their_grads = unflatten_dict({path: v.grad.numpy() for path, v in peer.vectors.items()})
+    assert relative_error(scores, exact_scores) < 1.5 * relative_error(their_scores, exact_scores)
+    assert relative_error(grads, exact_grads) < 1.5 * relative_error(their_grads, exact_grads)
+
+
+@pytest.mark.parametrize("rate", [0.1, 0.5])
+def test_dropout_has_its_rate_keeps_the_mean_and_is_independent(rate):
+    kept = Dropout(rate).apply({}, jnp.ones((4000, 50)), rngs={"dropout": jax.random.key(0)})
+    assert float((kept == 0).mean()) == pytest.approx(rate, abs=0.005)
+    assert float(kept.mean()) == pytest.approx(1, abs=0.005)
+    assert np.abs(np.corrcoef(np.asarray(kept).T) - np.eye(50)).max() < 0.08
+
+
+def test_the_papers_model_has_its_published_sizes():
+    config = PRESETS["google/t5-v1_1-base"]
+    assert sum(x.size for x in jax.tree.leaves(PromptModel(config).init())) == 104_448
+    assert round(sum(x.size for x in jax.tree.leaves(weight_shapes(config))) / 1e6) == 248
+
+
+@pytest.mark.slow
+def test_a_real_model_matches_its_preset_and_holds_up_in_bfloat16():
+    from jaxuda.data.prompts import Prompt
+
+    full = load_backbone(find_pretrained("google/flan-t5-small"))
+    assert full.model.config == PRESETS["google/flan-t5-small"]
+    prompt = Prompt(full.tokenizer, ["negative", "positive"], "", {}, 64)
+    batch = tiny.pack(prompt.with_choices(list(tiny.reviews("kitchen").text[:16])), (128, 24))
+    half = dataclasses.replace(full.model, dtype="bfloat16")
+    rounded = jax.tree.map(lambda x: x.astype(jnp.bfloat16), full.frozen)
+    ours = jax.jit(half)(rounded, half.init(), batch).scores
+    assert relative_error(ours, jax.jit(full.model)(full.frozen, half.init(), batch).scores) < 0.05

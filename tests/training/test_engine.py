@@ -1,0 +1,144 @@
+import dataclasses
+import logging
+
+import jax
+import numpy as np
+import pytest
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from jaxuda.config.schema import MeshConfig, TrainConfig
+from jaxuda.data.sampling import Stream
+from jaxuda.errors import DivergedError
+from jaxuda.training.checkpoints import Checkpoints
+from jaxuda.training.engine import Engine
+from jaxuda.training.fingerprint import fingerprint
+from jaxuda.training.monitor import Monitor
+from jaxuda.training.stacking import Run, Stack
+from tests.support import tiny
+from tests.support.compare import change, relative_error
+from tests.support.stages import stage, weighted_loss
+
+TRACES = []
+
+
+def counted_loss(*arguments):
+    TRACES.append(1)
+    return weighted_loss(*arguments)
+
+
+def engine(folder, backbone, devices=1, stack=None):
+    logs = TrainConfig(checkpoint_every=2, log_every=2, progress=False)
+    return Engine(folder, backbone, MeshConfig(devices, stack), logs)
+
+
+@pytest.fixture
+def steps_taken(monkeypatch):
+    """Grows by the stack's size at each step, and interrupts where an entry of `stops` says."""
+
+    class Steps(list):
+        stops = ()
+
+    taken, record = Steps(), Monitor.record
+
+    def counting(self, metrics, counts):
+        record(self, metrics, counts)
+        taken.append(len(counts))
+        if len(taken) in taken.stops:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(Monitor, "record", counting)
+    return taken
+
+
+def test_equal_stages_train_once_and_finished_ones_never(backbone, tmp_path, steps_taken):
+    first, second = engine(tmp_path, backbone).run([stage(backbone), stage(backbone, name="twin")])
+    [again] = engine(tmp_path, backbone).run([stage(backbone)])
+    assert first == second == again
+    assert steps_taken == [1] * 8
+    assert list((tmp_path / "checkpoints").iterdir()) == []
+
+
+def test_only_stages_of_one_shape_are_stacked(backbone, tmp_path):
+    stages = [stage(backbone), stage(backbone, steps=4), stage(backbone, 1), stage(backbone, 2)]
+    results = engine(tmp_path, backbone, stack=2).run(stages)
+    assert [result.summary["stacked_runs"] for result in results] == [2, 1, 2, 1]
+
+
+def test_a_stage_starts_from_its_parent_with_a_fresh_optimiser(backbone, tmp_path):
+    def plan():
+        [parent] = yield [stage(backbone)]
+        # The first step of a warm-up has a rate of 0.
+        [child] = yield [stage(backbone, steps=3, rate=1e-9, start=parent)]
+        assert relative_error(change(child.params), change(parent.params)) < 1e-4
+        return child
+
+    [(_, finished)] = engine(tmp_path, backbone).follow([plan()])
+    assert [summary["steps"] for summary in finished.stages] == [8, 3]
+
+
+def test_a_stack_resumes_bit_for_bit_after_the_sweep_has_grown(backbone, tmp_path, steps_taken):
+    stages = [stage(backbone, seed) for seed in range(3)]
+    whole = engine(tmp_path / "whole", backbone, stack=2).run(stages[:2])
+    steps_taken.clear()
+    steps_taken.stops = [5]
+    with pytest.raises(KeyboardInterrupt):
+        engine(tmp_path, backbone, stack=2).run(stages[:2])
+    resumed = engine(tmp_path, backbone, stack=2).run(stages[::-1])[::-1]
+    assert steps_taken == [2] * (5 + 4) + [1] * 8
+    for ours, theirs in zip(resumed[:2], whole, strict=True):
+        jax.tree.map(np.testing.assert_array_equal, ours.params, theirs.params)
+
+
+def test_a_checkpoint_resumes_on_another_mesh(backbone, tmp_path, steps_taken, caplog):
+    [whole] = engine(tmp_path / "whole", backbone).run([stage(backbone)])
+    steps_taken.stops = [8 + 5]
+    with pytest.raises(KeyboardInterrupt):
+        engine(tmp_path, backbone).run([stage(backbone)])
+    with caplog.at_level(logging.WARNING):
+        [resumed] = engine(tmp_path, backbone, devices=8).run([stage(backbone)])
+    assert len(steps_taken) == 8 + 5 + 4
+    assert relative_error(change(resumed.params), change(whole.params)) < 1e-4
+    assert "of 8 devices are idle" in caplog.text
+
+
+def test_a_loss_that_is_not_finite_stops_and_keeps_the_last_good_checkpoint(
+    backbone, tmp_path, steps_taken
+):
+    broken = stage(backbone, broken_from=5 / 8)
+    [failure] = engine(tmp_path, backbone).run([broken])
+    assert isinstance(failure, DivergedError)
+    assert "not finite at step 6 of test" in str(failure)
+    assert len(steps_taken) == 6
+    assert not (tmp_path / "stages").exists()
+
+    name = fingerprint(backbone.revision, broken)
+    with Checkpoints(tmp_path / "checkpoints", [name]) as saves:
+        step, state, _ = saves.restore(Stack([Run(name, broken)], jax.devices()[:1]).first_state())
+        assert str(saves.latest()) in str(failure)
+    assert (step, bool(state.diverged[0])) == (4, False)
+    assert all(np.isfinite(x).all() for x in jax.tree.leaves((state.params, state.opt_state)))
+
+
+def test_a_diverged_run_harms_none_stacked_with_it(backbone, tmp_path):
+    stages = [stage(backbone, broken_from=0.3), stage(backbone)]
+    failure, survivor = engine(tmp_path, backbone, stack=2).run(stages)
+    [alone] = engine(tmp_path / "alone", backbone).run(stages[1:])
+    assert isinstance(failure, DivergedError)
+    assert relative_error(change(survivor.params), change(alone.params)) < 1e-4
+
+
+def test_texts_of_many_lengths_compile_few_times(backbone, tmp_path):
+    streams = {"examples": Stream(tiny.random_examples(400, longest=200), 8)}
+    varied = dataclasses.replace(stage(backbone, steps=60), loss=counted_loss, streams=streams)
+    logs = TrainConfig(progress=False)
+    Engine(tmp_path, backbone, MeshConfig(1), logs).run([varied])
+    assert 1 <= len(TRACES) <= 2
+
+
+def test_tensorboard_gets_the_loss_and_its_terms(backbone, tmp_path):
+    [result] = engine(tmp_path, backbone).run([stage(backbone)])
+    [folder] = (tmp_path / "tensorboard").iterdir()
+    events = EventAccumulator(str(folder)).Reload()
+    assert {"loss", "spread", "learning_rate", "gradient_norm"} <= set(events.Tags()["scalars"])
+    assert [event.step for event in events.Scalars("loss")] == [1, 2, 4, 6, 8]
+    assert events.Scalars("loss")[-1].value == pytest.approx(result.summary["last_loss"])

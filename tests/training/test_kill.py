@@ -1,0 +1,54 @@
+"""Real processes that are killed and started again. Dropout is on."""
+
+import re
+import signal
+
+import pytest
+
+from tests.support.processes import adapt_flags, python
+
+pytestmark = pytest.mark.slow
+
+OUTPUTS = ("model/params.safetensors", "predictions.csv")
+
+
+@pytest.fixture(scope="module")
+def flags(settings):
+    longer = settings | {"train.steps": 12, "train.checkpoint_every": 4}
+    return lambda workdir: adapt_flags(longer, workdir)
+
+
+@pytest.fixture(scope="module")
+def uninterrupted(flags, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("whole")
+    assert python("launch.py", *flags(folder)).returncode == 0
+    return [(folder / name).read_bytes() for name in OUTPUTS]
+
+
+@pytest.mark.parametrize(
+    ("name", "trigger", "moment", "status", "resumed"),
+    [
+        # A save runs in the background, so the one before may be the last that is whole.
+        ("SIGKILL", "step", 10, -signal.SIGKILL, "feuda_masking at step [48]"),
+        ("SIGKILL", "step", 12 + 10, -signal.SIGKILL, "feuda_classification at step [48]"),
+        ("SIGKILL", "rename", r"checkpoints/\w+/8$", -signal.SIGKILL, "feuda_masking at step 4"),
+        ("SIGKILL", "rename", r"checkpoints/\w+/4$", -signal.SIGKILL, "feuda_masking 1/12"),
+        ("SIGKILL", "rename", r"stage\.json$", -signal.SIGKILL, "feuda_masking at step [48]"),
+        ("SIGKILL", "rename", r"metrics\.json$", -signal.SIGKILL, r"Prompt: .*\npredicting"),
+        ("SIGTERM", "step", 12 + 7, 143, "feuda_classification at step 7"),
+        ("SIGTERM", "step", 12, 143, r"Prompt: .*\nfeuda_classification 1/12"),
+        ("SIGINT", "step", 3, 130, "feuda_masking at step 3"),
+    ],
+)
+def test_the_same_command_ends_with_the_same_bits(
+    flags, uninterrupted, tmp_path, name, trigger, moment, status, resumed
+):
+    killed = python("-m", "tests.support.killed", name, trigger, moment, *flags(tmp_path))
+    assert killed.returncode == status, killed.stderr
+    assert "Traceback" not in killed.stderr
+    assert not (tmp_path / "metrics.json").exists()
+
+    again = python("launch.py", *flags(tmp_path))
+    assert again.returncode == 0, again.stderr
+    assert re.search(resumed, again.stderr), again.stderr
+    assert [(tmp_path / name).read_bytes() for name in OUTPUTS] == uninterrupted

@@ -1,0 +1,123 @@
+"""The train step. Dropout is on, except against PyTorch."""
+
+import dataclasses
+import functools
+import operator
+
+import jax
+import numpy as np
+import pytest
+from flax.traverse_util import flatten_dict
+
+from jaxuda.data.sampling import Sampler
+from jaxuda.methods.source_only import answer_loss
+from jaxuda.models.backbone import load_backbone
+from jaxuda.models.hub import find_pretrained
+from jaxuda.training.mesh import make_mesh
+from jaxuda.training.stacking import Run, Stack, runs_that_fit
+from jaxuda.training.stage import Schedule
+from jaxuda.training.step import train_step
+from tests.support.compare import change, relative_error
+from tests.support.stages import stage
+
+
+def stack_of(stages, devices=1):
+    return Stack([Run("", one) for one in stages], jax.devices()[:devices])
+
+
+def train(backbone, stages, devices=1, update=None):
+    """Each run's losses, and its change of parameters."""
+    stack = stack_of(stages, devices)
+    state, feed, keys, losses = stack.first_state(), stack.feed(), stack.keys(), []
+    for step in range(stack.steps):
+        arguments = state, backbone.frozen, feed.load(step).batches, keys
+        state, metrics = (update or stack.step_function())(*arguments)
+        losses.append(np.asarray(metrics["loss"]))
+    changes = change(state.params)
+    return [
+        (np.array(losses)[:, run], jax.tree.map(operator.itemgetter(run), changes))
+        for run in range(len(stages))
+    ]
+
+
+def assert_same_runs(ours, reference):
+    for (losses, changes), (their_losses, their_changes) in zip(ours, reference, strict=True):
+        np.testing.assert_allclose(losses, their_losses, rtol=1e-5)
+        assert relative_error(changes, their_changes) < 1e-4
+
+
+@pytest.fixture(scope="module")
+def stages(backbone):
+    return [stage(backbone), stage(backbone, seed=1, rate=0.03, weight=5.0)]
+
+
+@pytest.fixture(scope="module")
+def alone(backbone, stages):
+    return [train(backbone, [one])[0] for one in stages]
+
+
+def test_stacked_equals_alone(backbone, stages, alone):
+    assert relative_error(alone[0][1], alone[1][1]) > 0.1
+    assert_same_runs(train(backbone, stages), alone)
+
+
+def test_eight_devices_equal_one(backbone, stages, alone):
+    assert stages[0].streams["examples"].batch_size % 8
+    assert stack_of(stages[:1]).layouts["examples"].rows > 1
+    assert_same_runs(train(backbone, stages[:1], devices=8), alone[:1])
+
+
+def test_a_stack_on_eight_devices_equals_its_runs_alone(backbone, stages, alone):
+    assert dict(stack_of(stages, 8).mesh.shape) == {"run": 2, "data": 4}
+    assert_same_runs(train(backbone, stages, devices=8), alone)
+
+
+def test_the_same_step_runs_under_pmap(backbone, stages, alone):
+    step = functools.partial(train_step, backbone.model, stages[0].loss)
+    mapped = jax.pmap(step, in_axes=(0, None, 0, 0))
+
+    def update(state, frozen, batches, keys):
+        seeds = jax.vmap(jax.random.key)(np.array([one.seed for one in stages]))
+        return mapped(*jax.device_get((state, frozen, batches)), seeds)
+
+    assert_same_runs(train(backbone, stages, update=update), alone)
+
+
+def test_the_devices_really_split_the_work_and_the_state_is_donated(backbone, stages):
+    flops = {}
+    for devices in (1, 2):
+        stack = stack_of(stages[:1], devices)
+        state = stack.first_state()
+        arguments = state, backbone.frozen, stack.feed().load(0).batches, stack.keys()
+        flops[devices] = stack.step_function().lower(*arguments).compile().cost_analysis()["flops"]
+        stack.step_function()(*arguments)
+        assert all(x.is_deleted() for x in jax.tree.leaves(state.params))
+    assert flops[2] < 0.7 * flops[1]
+
+
+def test_training_follows_pytorch_with_clipping_on_the_trainable_tree_alone(tiny_folder):
+    from benchmarks.peer import Peer
+
+    backbone = load_backbone(find_pretrained(str(tiny_folder)), dropout=0.0)
+    schedule = Schedule(steps=8, learning_rate=0.02, warmup_steps=2, clip_norm=0.05)
+    ours = dataclasses.replace(stage(backbone), loss=answer_loss, options=None, schedule=schedule)
+    [samplers] = stack_of([ours]).feed()._samplers.values()
+    sampler: Sampler = samplers[0]
+
+    peer = Peer(tiny_folder, backbone.model.init())
+    peer.start_training(0.02, warmup_steps=2, steps=8)
+    losses = [peer.train_step(sampler.batch(step), clip_norm=0.05) for step in range(8)]
+    vectors = {path: vector.detach().numpy() for path, vector in peer.vectors.items()}
+    [(our_losses, changes)] = train(backbone, [ours])
+    assert_same_runs([(our_losses, flatten_dict(changes))], [(losses, change(vectors))])
+
+
+@pytest.mark.parametrize(("runs", "shape"), [(1, (1, 8)), (6, (2, 4)), (16, (8, 1))])
+def test_devices_go_to_runs_first(runs, shape):
+    assert make_mesh(jax.devices(), runs).devices.shape == shape
+
+
+def test_more_memory_holds_more_runs(backbone, stages):
+    fit = functools.partial(runs_that_fit, Run("", stages[0]), backbone.frozen, jax.devices()[0])
+    assert fit(memory=1) == 1
+    assert 10 < fit(memory=2**30) == pytest.approx(fit(memory=2**31) / 2, abs=1)
