@@ -63,7 +63,7 @@ class Classifier:
 
     def predict_proba(self, texts: Any, *, progress: bool = False) -> np.ndarray:
         """A row for each text and a column for each of `labels`. They are not calibrated."""
-        if isinstance(texts, str) and not os.path.isfile(texts):  # noqa: PTH113 (any text is safe)
+        if isinstance(texts, str) and not _names_a_file(texts):
             raise UsageError(f"There is no file {texts[:80]!r}. For one text, pass it in a list.")
         data = self._record.config.data
         table = as_table(texts, "the input", [data.text_column, data.label_column])
@@ -78,6 +78,13 @@ class Classifier:
         run_files.check_unused(folder)
         run_files.write_record(folder, self._record)
         write_trained(folder, self)
+
+
+def _names_a_file(text: str) -> bool:
+    try:
+        return Path(text).expanduser().is_file()
+    except (OSError, RuntimeError, ValueError):  # Too long for a name, or no name at all.
+        return False
 
 
 def write_trained(folder: Path, classifier: Classifier) -> None:

@@ -3,7 +3,7 @@
 python launch.py --config configs/feuda/amazon.py
 
 For the paper's three seeds, beside its baseline, add:
-    --config.sweep.methods=source_only,feuda --config.sweep.seeds=0,1,2
+    --config.sweep.methods=source_only,feuda --config.sweep.seeds=0,1,2 --workdir runs/amazon_sweep
 """
 
 from ml_collections import ConfigDict

@@ -2,7 +2,7 @@
 
 python launch.py --config configs/feuda/amazon_cpu.py
 
-To train the baseline beside it, add: --config.sweep.methods=source_only,feuda
+For the baseline, add: --config.method=source_only --workdir runs/amazon_cpu_source_only
 """
 
 from pathlib import Path

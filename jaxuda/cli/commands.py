@@ -35,7 +35,7 @@ def adapt(flags: Namespace) -> None:
     given = {key: value for key, value in named.items() if value is not None}
     if twice := sorted(given.keys() & flags.changes.keys()):
         raise UsageError(f"{twice[0]} is given twice: by its own flag and by --config.{twice[0]}.")
-    _train(given | flags.changes, flags.workdir)
+    _train(override({}, given | flags.changes), flags.workdir)
 
 
 def _train(config: dict[str, Any], workdir: Path) -> None:

@@ -34,6 +34,10 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     return flags
 
 
+def _path(text: str) -> Path:
+    return Path(text).expanduser()  # A shell leaves --flag=~/file as it is.
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         description="Trains a text classifier for a domain that has no labels.",
@@ -45,7 +49,7 @@ def _parser() -> argparse.ArgumentParser:
         "--config", metavar="FILE", help="run a config file, or a shipped one such as quickstart"
     )
     parser.add_argument(
-        "--workdir", metavar="DIR", type=Path, help="its run folder (default: runs/CONFIG_NAME)"
+        "--workdir", metavar="DIR", type=_path, help="its run folder (default: runs/CONFIG_NAME)"
     )
     commands = parser.add_subparsers(dest="command", title="commands", metavar="COMMAND")
 
@@ -54,7 +58,7 @@ def _parser() -> argparse.ArgumentParser:
             name, help=purpose, description=purpose, epilog=epilog, allow_abbrev=False
         )
         added.add_argument(
-            "--workdir", metavar="DIR", type=Path, required=True, help="the run folder"
+            "--workdir", metavar="DIR", type=_path, required=True, help="the run folder"
         )
         return added
 
@@ -75,9 +79,9 @@ def _parser() -> argparse.ArgumentParser:
     adapt.add_argument("--seed", metavar="N", type=int, help="for batches, masks and dropout")
 
     predict = command("predict", "label a file with a finished run")
-    predict.add_argument("--input", metavar="FILE", type=Path, required=True, help="the texts")
+    predict.add_argument("--input", metavar="FILE", type=_path, required=True, help="the texts")
     predict.add_argument(
-        "--output", metavar="FILE", type=Path, help="default: CSV on standard output"
+        "--output", metavar="FILE", type=_path, help="default: CSV on standard output"
     )
     predict.add_argument("--model", metavar="FOLDER", help="where the backbone is, if it has moved")
     return parser

@@ -31,6 +31,8 @@ def override(settings: Any, changes: Any) -> dict[str, Any]:
     """`settings` with `changes` on top. Asking for one method or seed narrows a sweep to it."""
     flat, changes = flatten(settings), flatten(changes)
     for key, swept in (("method", "sweep.methods"), ("seed", "sweep.seeds")):
+        if key in changes and changes.get(swept):
+            raise UsageError(f"Both {key} and {swept} are given. Keep one of them.")
         if key in changes and flat.get(swept):
             flat[swept] = [changes[key]]
     return flat | changes

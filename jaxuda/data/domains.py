@@ -48,7 +48,10 @@ def pool(domains: Sequence[Domain]) -> Domain:
 
 
 def read_texts(table: Table, text_column: str) -> tuple[str, ...]:
-    return tuple(_cells(table, text_column, "data.text_column"))
+    texts = tuple(_cells(table, text_column, "data.text_column"))
+    if empty := sum(not text.strip() for text in texts):
+        logger.warning("%s: %d of %d texts are empty or missing.", table.name, empty, len(texts))
+    return texts
 
 
 def read_source(table: Table, text_column: str, label_column: str) -> Domain:
@@ -70,6 +73,9 @@ def read_target(
     labels = [UNLABELLED] * len(texts)
     if label_column in table.columns:
         labels = [label.strip() for label in _cells(table, label_column, "data.label_column")]
+    # pandas writes whole numbers as floats once one of them is missing.
+    whole = {f"{label}.0": label for label in (*classes, _NO_LABEL) if f"{label}.0" not in classes}
+    labels = [whole.get(label, label) for label in labels]
     if _NO_LABEL not in classes or set(labels) <= {_NO_LABEL, UNLABELLED}:
         labels = [UNLABELLED if label == _NO_LABEL else label for label in labels]
     for row, label in enumerate(labels, start=1):
@@ -83,11 +89,8 @@ def read_target(
 
 def _nonempty_texts(table: Table, text_column: str) -> tuple[str, ...]:
     texts = read_texts(table, text_column)
-    empty = sum(not text.strip() for text in texts)
-    if empty == len(texts):
+    if not any(text.strip() for text in texts):
         raise UsageError(f"{table.name} has no text in its column {text_column!r}.")
-    if empty:
-        logger.warning("%s: %d of %d texts are empty.", table.name, empty, len(texts))
     return texts
 
 

@@ -1,6 +1,5 @@
 """What one experiment trains on and is scored on."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -47,26 +46,29 @@ def problem_from_tables(sources: Sequence[Table], target: Table, config: DataCon
             "A classifier needs two labels or more."
         )
     unlabelled = read_target(target, *columns, classes)
-    train, test = zip(*(hold_out(domain, config.holdout) for domain in labelled), strict=True)
-    return Problem(train, unlabelled.texts, pool(test), unlabelled)
+    train, test = hold_out(labelled, config.holdout)
+    return Problem(train, unlabelled.texts, test, unlabelled)
 
 
-def hold_out(domain: Domain, share: float) -> tuple[Domain, Domain]:
-    """Splits off `share` of each label's texts, alike for every seed.
+def hold_out(domains: Sequence[Domain], share: float) -> tuple[tuple[Domain, ...], Domain]:
+    """Splits off `share` of the texts of each label in each domain, alike for every seed.
 
-    Copies of a text stay on one side, and every label keeps a text to train on.
+    Copies of a text stay on one side, across domains too. Every label keeps a text to train on.
     """
-    texts_of: dict[str, set[str]] = defaultdict(set)
-    for text, label in zip(domain.texts, domain.labels, strict=True):
-        texts_of[label].add(text)
-    rng = np.random.default_rng(0)
     held, kept = set(), set()
-    for label in sorted(texts_of):
-        texts = sorted(texts_of[label])
-        order = rng.permutation(len(texts))
-        held |= {texts[i] for i in order[: round(share * len(texts))]}
-        kept.add(texts[order[-1]])
+    for domain in domains:
+        rng = np.random.default_rng(0)
+        rows = list(zip(domain.texts, domain.labels, strict=True))
+        for label in sorted(set(domain.labels)):
+            texts = sorted({text for text, its_label in rows if its_label == label})
+            order = rng.permutation(len(texts))
+            held |= {texts[i] for i in order[: round(share * len(texts))]}
+            kept.add(texts[order[-1]])
     held -= kept
-    train = [row for row, text in enumerate(domain.texts) if text not in held]
-    test = [row for row, text in enumerate(domain.texts) if text in held]
-    return domain.take(train), domain.take(test)
+
+    def side(domain: Domain, is_held: bool) -> Domain:
+        return domain.take(
+            row for row, text in enumerate(domain.texts) if (text in held) == is_held
+        )
+
+    return tuple(side(d, False) for d in domains), pool([side(d, True) for d in domains])

@@ -49,16 +49,28 @@ def as_table(value: Any, name: str, columns: Sequence[str]) -> Table:
     if hasattr(value, "features") and hasattr(value, "to_dict"):
         return Table(name, _dataset_columns(value))
     if hasattr(value, "columns"):
+        if len(set(value.columns)) < len(value.columns):
+            raise UsageError(f"{name} has two columns of one name: {list(value.columns)}.")
         return Table(name, {str(column): list(value[column]) for column in value.columns})
     if isinstance(value, Mapping):
-        if len({len(cells) for cells in value.values()}) > 1:
-            raise UsageError(f"The columns of {name} differ in length.")
-        return Table(name, {str(column): list(cells) for column, cells in value.items()})
+        return Table(name, _mapping_columns(value, name))
     if not hasattr(value, "__iter__"):
         raise UsageError(f"{name} must be a path, list, DataFrame or Dataset, not {value!r}.")
     rows = [_as_record(row, name, columns) for row in value]
     keys = dict.fromkeys(key for row in rows for key in row) or columns
     return Table(name, {str(key): [row.get(key) for row in rows] for key in keys})
+
+
+def _mapping_columns(value: Mapping[Any, Any], name: str) -> Columns:
+    columns = {}
+    for column, cells in value.items():
+        if isinstance(cells, str | bytes) or not hasattr(cells, "__iter__"):
+            raise UsageError(f"In {name}, {column!r} must be a list, with a value for each row.")
+        # A DataFrame's `to_dict` keys each column by its index.
+        columns[str(column)] = list(cells.values() if isinstance(cells, Mapping) else cells)
+    if len({len(cells) for cells in columns.values()}) > 1:
+        raise UsageError(f"The columns of {name} differ in length.")
+    return columns
 
 
 def _as_record(row: Any, name: str, columns: Sequence[str]) -> Mapping[str, Any]:
@@ -126,7 +138,9 @@ def _tsv(path: Path) -> Columns:
     """Some programs quote a TSV's cells, and many do not: there a quote is part of the text."""
     text = _text(path)
     lines = [line for line in re.split(r"[\r\n]+", text) if line]
-    if len({line.count("\t") for line in lines}) > 1:
+    tabs = {line.count("\t") for line in lines}
+    # Equal counts of tabs show that each line is a row. With one column, nothing shows that.
+    if len(tabs) > 1 or tabs == {0}:
         return _delimited(path, text, "\t", csv.QUOTE_MINIMAL)
 
     def unquoted(cell: str) -> str:

@@ -25,7 +25,7 @@ def run_experiment(config: Config, problem: Problem, workdir: Path) -> list[dict
         for folder, its_config in ({workdir: config} | runs).items():
             check_free_for(folder, record._replace(config=its_config))
 
-        if waiting := {f: cell for f, cell in runs.items() if not (f / run_files.METRICS).exists()}:
+        if waiting := {f: cell for f, cell in runs.items() if not _is_whole(f)}:
             # Imported late, so that a finished folder answers without loading JAX.
             from jaxuda.experiments.train import train_cells
 
@@ -33,6 +33,12 @@ def run_experiment(config: Config, problem: Problem, workdir: Path) -> list[dict
         else:
             logger.info("%s has already finished.", workdir)
         return [read_json(folder / run_files.METRICS) for folder in runs]
+
+
+def _is_whole(folder: Path) -> bool:
+    """A result that was deleted is written again, from the finished stages."""
+    names = run_files.METRICS, run_files.PREDICTIONS, run_files.MODEL
+    return all((folder / name).exists() for name in names)
 
 
 def _revision(config: Config, workdir: Path) -> str:

@@ -1,6 +1,7 @@
 """Finds a pretrained model's files, in a folder or on the Hugging Face Hub. Needs no JAX."""
 
 import hashlib
+import importlib.util
 from collections.abc import Callable, Container
 from dataclasses import dataclass
 from pathlib import Path
@@ -57,8 +58,11 @@ def _from_hub(name: str, revision: str | None) -> Pretrained:
         folder = fetch("config.json").parent
         revision = folder.name  # The cache names a snapshot by its commit.
         _check_family(name, folder / "config.json")
+        cached = {path.name for path in folder.iterdir()}
+        if importlib.util.find_spec("torch") is None:  # Another tool may have left its format.
+            cached = {file for file in cached if not file.startswith("pytorch_model")}
         try:  # What is already cached needs no network.
-            files = _needed(name, {path.name for path in folder.iterdir()}, folder.joinpath)
+            files = _needed(name, cached, folder.joinpath)
         except UsageError:
             files = _needed(name, hub.list_repo_files(name, revision=revision), fetch)
     except UsageError:

@@ -12,6 +12,7 @@ from typing import Any
 import jax
 import orbax.checkpoint as ocp
 
+from jaxuda.errors import UsageError
 from jaxuda.storage import read_json, write_json
 from jaxuda.training.fingerprint import fingerprint
 from jaxuda.training.step import State
@@ -20,9 +21,10 @@ _MEMBERS = "stages.json"
 
 
 def started_stacks(root: Path) -> Iterator[list[str]]:
-    """The fingerprints of each stack that has a folder under `root`."""
+    """The fingerprints of each stack that has a whole checkpoint under `root`."""
     for path in sorted(root.glob(f"*/{_MEMBERS}")):
-        yield read_json(path)
+        if any(child.name.isdigit() for child in path.parent.iterdir()):
+            yield read_json(path)
 
 
 def _stack_folder(root: Path, members: Sequence[str]) -> Path:
@@ -40,7 +42,12 @@ class Checkpoints:
         self._folder = folder = _stack_folder(root, members)
         write_json(folder / _MEMBERS, list(members))
         options = ocp.CheckpointManagerOptions(max_to_keep=1, cleanup_tmp_directories=True)
-        self._manager = ocp.CheckpointManager(folder, options=options)
+        handlers = {
+            # The OCDBT format globs its own path, and loses the arrays if that has a bracket.
+            "state": ocp.StandardCheckpointHandler(use_ocdbt=False),
+            "notes": ocp.JsonCheckpointHandler(),
+        }
+        self._manager = ocp.CheckpointManager(folder, options=options, item_handlers=handlers)
 
     def save(self, step: int, state: State, notes: dict[str, Any]) -> None:
         items = ocp.args.Composite(
@@ -56,7 +63,13 @@ class Checkpoints:
         items = ocp.args.Composite(
             state=ocp.args.StandardRestore(shapes), notes=ocp.args.JsonRestore()
         )
-        restored = self._manager.restore(step, args=items)
+        try:
+            restored = self._manager.restore(step, args=items)
+        except Exception as error:  # Orbax and TensorStore raise many kinds.
+            raise UsageError(
+                f"The checkpoint {self.latest()} is damaged ({type(error).__name__}). "
+                "Delete that folder, and its stage will start again."
+            ) from error
         return step, like._replace(**restored["state"]), restored["notes"]
 
     def latest(self) -> Path | None:

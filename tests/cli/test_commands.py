@@ -64,6 +64,7 @@ def test_a_config_file_runs_with_overrides_in_a_default_folder(settings, tmp_pat
         ("adapt --source {target} --target {target} --workdir run --steps 0", "train.steps"),
         ("adapt --source a --target b --workdir run --seed 1 --config.seed=2", "given twice"),
         ("adapt --source {target} --target {target} --workdir {target}", "Cannot write"),
+        ("--config quickstart --config.seed=1 --config.sweep.seeds=2,3", "Keep one"),
         ("predict --workdir run --input nowhere.csv", "nowhere.csv does not exist"),
         ("predict --workdir . --input {target}", "no run folder"),
         ("predict --workdir . --input {target} --output {target}", "overwrite the input"),

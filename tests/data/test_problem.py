@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from jaxuda.config.schema import DataConfig
-from jaxuda.data.domains import Domain
+from jaxuda.data.domains import Domain, pool
 from jaxuda.data.problem import hold_out, problem_from_tables
 from jaxuda.data.tables import Table
 from jaxuda.errors import UsageError
@@ -31,6 +31,7 @@ def test_labels_have_one_order_whatever_the_files_order():
         ([-1, 1], [-1, 1], ("-1", "1")),
         ([0, 1], [-1, 1], ("", "1")),
         ([0, 1], [1.0, float("nan")], ("1", "")),
+        (["0", "1"], ["1.0", "-1.0"], ("1", "")),
         (["None", "NA"], ["NA", None], ("NA", "")),
     ],
 )
@@ -64,7 +65,9 @@ def test_a_missing_column_names_the_flag():
     st.floats(0, 0.99),
 )
 def test_holding_out_loses_no_row_or_label_and_leaks_no_text(rows, share):
-    train, test = hold_out(Domain("d", *zip(*rows, strict=True)), share)
+    domains = [Domain("d", *zip(*part, strict=True)) for part in (rows[::2], rows[1::2]) if part]
+    trained, test = hold_out(domains, share)
+    train = pool(trained)
     kept = zip(train.texts + test.texts, train.labels + test.labels, strict=True)
     assert sorted(kept) == sorted(rows)
     assert set(train.labels) == {label for _, label in rows}

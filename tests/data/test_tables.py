@@ -48,6 +48,7 @@ def test_a_column_that_looks_like_something_else_is_text(tmp_path, suffix, cell)
     [
         ("a.tsv", 'text\tlabel\n"so good\tx\nbad"\ty\n', ['"so good', 'bad"']),
         ("a.csv", "\ufefftext,label\r\none,x\r\n\r\ntwo,y", ["one", "two"]),
+        ("a.tsv", 'text\n"one\ntwo"\nthree\n', ["one\ntwo", "three"]),
         ("a.csv", "\ntext,label\none,x\n", ["one"]),
         ("a.csv", "text\none\n\ntwo\n", ["one", "", "two"]),
         ("a.csv", "text,label\n", []),
@@ -88,6 +89,7 @@ def test_tables_in_memory_agree(tmp_path):
     forms = [
         columns,
         pd.DataFrame(columns, index=[7, 3]),
+        pd.DataFrame(columns).to_dict(),
         coded,
         coded.with_format("numpy"),
         coded.select([1, 0]).select([1, 0]),
@@ -97,3 +99,11 @@ def test_tables_in_memory_agree(tmp_path):
     ]
     for form in forms:
         assert as_table(form, "source", ["text", "label"]).columns == columns
+
+
+@pytest.mark.parametrize(
+    "form", [{"text": "hello"}, {"text": ["a"], "label": []}, pd.DataFrame(columns=["a", "a"]), 3]
+)
+def test_what_is_no_table_is_refused(form):
+    with pytest.raises(UsageError, match="source"):
+        as_table(form, "source", ["text", "label"])

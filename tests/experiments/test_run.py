@@ -133,3 +133,10 @@ def test_a_later_format_asks_for_an_upgrade(finished, tmp_path):
     (copy / "config.json").write_text('{"format_version": 99}')
     with pytest.raises(jaxuda.UsageError, match="Upgrade jaxuda"):
         jaxuda.load(copy)
+
+
+def test_deleted_predictions_are_written_again(finished, settings, tmp_path):
+    copy = shutil.copytree(finished, tmp_path / "copy")
+    (copy / "predictions.csv").unlink()
+    assert jaxuda.run(settings, copy) == jaxuda.run(settings, finished)
+    assert (copy / "predictions.csv").read_bytes() == (finished / "predictions.csv").read_bytes()

@@ -1,5 +1,6 @@
 import dataclasses
 import logging
+import shutil
 
 import jax
 import numpy as np
@@ -8,7 +9,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from jaxuda.config.schema import MeshConfig, TrainConfig
 from jaxuda.data.sampling import Stream
-from jaxuda.errors import DivergedError
+from jaxuda.errors import DivergedError, UsageError
 from jaxuda.training.checkpoints import Checkpoints
 from jaxuda.training.engine import Engine
 from jaxuda.training.fingerprint import fingerprint
@@ -77,7 +78,7 @@ def test_a_stage_starts_from_its_parent_with_a_fresh_optimiser(backbone, tmp_pat
 
 
 def test_a_stack_resumes_bit_for_bit_after_the_sweep_has_grown(backbone, tmp_path, steps_taken):
-    stages = [stage(backbone, seed) for seed in range(3)]
+    stages, tmp_path = [stage(backbone, seed) for seed in range(3)], tmp_path / "odd [1] name"
     whole = engine(tmp_path / "whole", backbone, stack=2).run(stages[:2])
     steps_taken.clear()
     steps_taken.stops = [5]
@@ -87,6 +88,21 @@ def test_a_stack_resumes_bit_for_bit_after_the_sweep_has_grown(backbone, tmp_pat
     assert steps_taken == [2] * (5 + 4) + [1] * 8
     for ours, theirs in zip(resumed[:2], whole, strict=True):
         jax.tree.map(np.testing.assert_array_equal, ours.params, theirs.params)
+
+
+def test_a_damaged_checkpoint_is_named_and_without_one_a_stack_may_shrink(
+    backbone, tmp_path, steps_taken
+):
+    stages, steps_taken.stops = [stage(backbone), stage(backbone, 1)], [3]
+    with pytest.raises(KeyboardInterrupt):
+        engine(tmp_path, backbone, stack=2).run(stages)
+    [saved] = tmp_path.glob("checkpoints/*/2")
+    shutil.rmtree(saved / "notes")
+    with pytest.raises(UsageError, match=f"{saved} is damaged"):
+        engine(tmp_path, backbone, stack=1).run(stages)
+    shutil.rmtree(saved)
+    engine(tmp_path, backbone, stack=1).run(stages)
+    assert steps_taken == [2] * 3 + [1] * 16
 
 
 def test_a_checkpoint_resumes_on_another_mesh(backbone, tmp_path, steps_taken, caplog):
