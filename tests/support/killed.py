@@ -11,10 +11,11 @@ import signal
 import sys
 
 from jaxuda.cli import main
+from jaxuda.training.checkpoints import Checkpoints
 from jaxuda.training.monitor import Monitor
 
 name, trigger, moment, *flags = sys.argv[1:]
-record, steps = Monitor.record, itertools.count(1)
+record, save, steps = Monitor.record, Checkpoints.save, itertools.count(1)
 
 
 def at_step(self, *arguments):
@@ -28,8 +29,15 @@ def at_rename(event, arguments):
         os.kill(os.getpid(), signal.Signals[name])
 
 
+def save_and_wait(self, *arguments):
+    """A tiny model could finish its whole stage while one save is under way."""
+    save(self, *arguments)
+    self._manager.wait_until_finished()
+
+
 if trigger == "step":
     Monitor.record = at_step
 else:
+    Checkpoints.save = save_and_wait
     sys.addaudithook(at_rename)
 sys.exit(main(flags))
