@@ -11,8 +11,8 @@ from torch.nn.utils.rnn import pad_sequence
 
 from jaxuda.data.examples import Examples
 from jaxuda.data.ragged import Ragged
-from jaxuda.models.backbone import hugging_face_name
 from jaxuda.models.peft import Params
+from jaxuda.models.t5_family import hugging_face_name
 
 _IGNORED = -100
 

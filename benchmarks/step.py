@@ -24,11 +24,11 @@ from jaxuda.config.checking import freeze
 from jaxuda.data.benchmarks import load_problem
 from jaxuda.data.examples import Examples
 from jaxuda.data.packing import Widths, fill_rows, plan_rows
-from jaxuda.data.prompts import Prompt
 from jaxuda.data.sampling import Sampler
 from jaxuda.methods.feuda import masking
 from jaxuda.methods.source_only import classification
 from jaxuda.methods.task import Task
+from jaxuda.models.assembly import assemble
 from jaxuda.models.backbone import Backbone
 from jaxuda.models.hub import find_pretrained
 from jaxuda.training.stacking import Run, Stack
@@ -42,7 +42,9 @@ def check_same_loss(backbone: Backbone, peer: Peer, examples: Examples) -> None:
     widths = Widths(*examples.longest())
     plan = plan_rows(examples.lengths, widths)
     batch = fill_rows(examples, plan, widths, len(plan))
-    ours = -jax.jit(backbone.model)(backbone.frozen, backbone.model.init(), batch).scores.mean()
+    ours = -jax.jit(backbone.model)(
+        backbone.frozen, backbone.model.init(backbone.frozen, 0), batch
+    ).scores.mean()
     with torch.no_grad():
         theirs = peer.logits_and_nll(examples)[1].mean().item()
     np.testing.assert_allclose(ours, theirs, rtol=1e-4)
@@ -51,7 +53,7 @@ def check_same_loss(backbone: Backbone, peer: Peer, examples: Examples) -> None:
 def our_stepper(backbone: Backbone, stage: Stage, steps: int) -> Stepper:
     stack = Stack([Run("", stage)], jax.local_devices()[:1])
     feed, update, keys = stack.feed(), stack.step_function(), stack.keys()
-    state = stack.first_state()
+    state = stack.first_state(backbone.frozen)
     for step in range(steps):  # Compiles every shape.
         update.lower(state, backbone.frozen, feed.load(step).batches, keys).compile()
 
@@ -102,15 +104,16 @@ def main() -> None:
     config = freeze(jaxuda.get_config(flags.config))
     problem, pretrained = load_problem(config.data), find_pretrained(config.model.name)
     backbone, _ = prepare_backbone(pretrained, config)
-    wording = config.prompt.template, config.prompt.label_words
-    prompt = Prompt(backbone.tokenizer, problem.labels, *wording, config.data.max_length)
-    task = Task(problem.sources, problem.target_texts, prompt, backbone.model, config)
+    model, prompt = assemble(backbone, config, problem.labels)
+    task = Task(problem.sources, problem.target_texts, prompt, model, config)
 
     print("| Step | jaxuda, s | transformers + peft, s | Speed-up (range) | Tokens, ours / peer |")
     print("| --- | --- | --- | --- | --- |")
     for stage in (masking(task, "Masking"), classification(task, "Classification")):
         dropout = backbone.model.config.dropout
-        peer = Peer(pretrained.folder, backbone.model.init(), dropout_rate=dropout)
+        peer = Peer(
+            pretrained.folder, backbone.model.init(backbone.frozen, 0), dropout_rate=dropout
+        )
         stream = dataclasses.replace(stage.streams["examples"], balance_lengths=False)
         shuffled = Sampler(stream, stage.seed)
         check_same_loss(backbone, peer, shuffled.batch(0))

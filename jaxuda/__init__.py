@@ -1,6 +1,6 @@
 """Unsupervised domain adaptation for text classification, in JAX.
 
-The names in `__all__` are the public interface. Every module below this one is internal.
+The public interface is the names in `__all__`, here and in `jaxuda.losses`. All else is internal.
 """
 
 from importlib import import_module

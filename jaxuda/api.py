@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from jaxuda.config.checking import freeze, override
 from jaxuda.config.files import get_config
+from jaxuda.config.presets import with_presets
 from jaxuda.data.benchmarks import load_problem
 from jaxuda.data.problem import problem_from_tables
 from jaxuda.data.tables import as_table
@@ -52,7 +53,7 @@ def adapt(
         "data.source": [_name(one, f"source {n}") for n, one in enumerate(sources, start=1)],
         "data.target": _name(target, "target"),
     }
-    frozen = freeze(override(config or {}, changes))
+    frozen = freeze(with_presets(override(config or {}, changes)))
     if frozen.is_sweep:
         raise UsageError("jaxuda.adapt returns one classifier. For a sweep, use jaxuda.run.")
 

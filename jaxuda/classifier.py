@@ -1,5 +1,6 @@
 """A trained classifier: it predicts, and is saved to and loaded from a folder."""
 
+import dataclasses
 import os
 from pathlib import Path
 from typing import Any
@@ -11,21 +12,23 @@ from jax.sharding import Mesh
 
 from jaxuda import run_files
 from jaxuda.config.checking import freeze, override
-from jaxuda.config.schema import Config
+from jaxuda.config.schema import Config, PromptConfig
 from jaxuda.data.domains import read_texts
 from jaxuda.data.prompts import Prompt
 from jaxuda.data.tables import as_table
 from jaxuda.errors import UsageError
+from jaxuda.models.assembly import Codec, assemble
 from jaxuda.models.backbone import Backbone, load_backbone
+from jaxuda.models.head_model import Ensemble, HeadModel
 from jaxuda.models.hub import Pretrained, find_pretrained
 from jaxuda.models.param_files import load_params, save_params
-from jaxuda.models.peft import Params
 from jaxuda.storage import read_json, write_json
 from jaxuda.training.compile_cache import enable_compile_cache
-from jaxuda.training.inference import score_choices
+from jaxuda.training.inference import infer
 from jaxuda.training.mesh import local_devices, make_mesh, replicated
+from jaxuda.training.stage import Trained
 
-_PROMPT = Path(run_files.MODEL, "prompt.json")
+_DESCRIPTION = Path(run_files.MODEL, "classifier.json")
 _PARAMS = Path(run_files.MODEL, "params.safetensors")
 
 
@@ -40,17 +43,18 @@ class Classifier:
     def __init__(
         self,
         backbone: Backbone,
-        prompt: Prompt,
-        params: Params,
+        codec: Codec,
+        trained: Trained,
         mesh: Mesh,
         record: run_files.Record,
     ) -> None:
         self._backbone = backbone
-        self._prompt = prompt
-        self._params = params
+        self._codec = codec
+        self._model = trained.model
+        self._params = jax.device_put(trained.params, replicated(mesh))
         self._mesh = mesh
         self._record = record
-        self.labels: list[str] = list(prompt.labels)
+        self.labels: list[str] = list(codec.labels)
         self.metrics: dict[str, Any] = {}
 
     def __repr__(self) -> str:
@@ -67,9 +71,11 @@ class Classifier:
             raise UsageError(f"There is no file {texts[:80]!r}. For one text, pass it in a list.")
         data = self._record.config.data
         table = as_table(texts, "the input", [data.text_column, data.label_column])
-        examples = self._prompt.with_choices(read_texts(table, data.text_column))
-        model, frozen, title = self._backbone.model, self._backbone.frozen, "predicting" * progress
-        scores = score_choices(model, frozen, self._params, examples, self._mesh, title)
+        if not (strings := read_texts(table, data.text_column)):
+            return np.zeros((0, len(self.labels)))
+        model = self._model, self._backbone.frozen, self._params
+        examples, title = self._codec.unlabelled(strings), "predicting" if progress else ""
+        scores = infer(*model, examples, self._mesh, title, keep_features=False).scores
         return scipy.special.softmax(scores.astype(np.float64), axis=1)
 
     def save(self, folder: str | os.PathLike[str]) -> None:
@@ -89,9 +95,13 @@ def _names_a_file(text: str) -> bool:
 
 def write_trained(folder: Path, classifier: Classifier) -> None:
     """Finishes a folder that has its `config.json`."""
-    prompt = classifier._prompt
-    wording = {"labels": prompt.labels, "template": prompt.template, "words": prompt.label_words}
-    write_json(folder / _PROMPT, wording)
+    codec, model = classifier._codec, classifier._model
+    description: dict[str, Any] = {"labels": codec.labels}
+    if isinstance(codec, Prompt):
+        description["prompt"] = {"template": codec.template, "label_words": codec.label_words}
+    if isinstance(model, HeadModel):
+        description["ensemble"] = dataclasses.asdict(model.ensemble)
+    write_json(folder / _DESCRIPTION, description)
     save_params(folder / _PARAMS, classifier._params)
     write_json(folder / run_files.METRICS, classifier.metrics)
 
@@ -101,7 +111,10 @@ def prepare_backbone(pretrained: Pretrained, config: Config) -> tuple[Backbone, 
     enable_compile_cache()
     mesh = make_mesh(local_devices(config.mesh.max_devices))
     model = config.model
-    return load_backbone(pretrained, model.dtype, model.dropout, replicated(mesh)), mesh
+    weight_dtype = "float32" if model.peft == "none" else model.dtype
+    return load_backbone(
+        pretrained, model.dtype, model.dropout, replicated(mesh), weight_dtype
+    ), mesh
 
 
 def read_classifier(
@@ -122,17 +135,19 @@ def read_classifier(
         record = record._replace(config=config)
 
     backbone, mesh = prepare_backbone(_find_backbone(record, model), record.config)
+    saved = read_json(folder / _DESCRIPTION)
+    worded = dataclasses.replace(record.config, prompt=PromptConfig(**saved.get("prompt", {})))
+    network, codec = assemble(backbone, worded, saved["labels"])
+    if isinstance(network, HeadModel):
+        heads = saved["ensemble"]
+        ensemble = Ensemble(tuple(heads["encoders"]), tuple(heads["weights"]), heads["majority"])
+        network = dataclasses.replace(network, ensemble=ensemble)
     params = load_params(folder / _PARAMS)
     # A missing vector would count as untrained, and give wrong answers without a word.
-    if jax.tree.map(np.shape, params) != jax.tree.map(np.shape, backbone.model.init()):
+    if jax.tree.map(np.shape, params) != jax.tree.map(np.shape, network.init(backbone.frozen, 0)):
         raise UsageError(f"The parameters in {folder / _PARAMS} do not fit {backbone.name}.")
-    saved, max_length = read_json(folder / _PROMPT), record.config.data.max_length
-    prompt = Prompt(
-        backbone.tokenizer, saved["labels"], saved["template"], saved["words"], max_length
-    )
-    classifier = Classifier(
-        backbone, prompt, params, mesh, record._replace(model_name=backbone.name)
-    )
+    record = record._replace(model_name=backbone.name)
+    classifier = Classifier(backbone, codec, Trained(network, params), mesh, record)
     classifier.metrics = read_json(folder / run_files.METRICS)
     return classifier
 

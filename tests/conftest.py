@@ -6,7 +6,7 @@ import pytest
 
 from jaxuda.models.backbone import load_backbone
 from jaxuda.models.hub import find_pretrained
-from tests.support import tiny
+from tests.support import tiny, tiny_bert
 
 # Tiny models spend nearly all their time in LLVM's optimiser. The real runs turn it back on.
 os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"
@@ -29,6 +29,16 @@ def tiny_folder(tmp_path_factory):
 @pytest.fixture(scope="session")
 def backbone(tiny_folder):
     return load_backbone(find_pretrained(str(tiny_folder)))
+
+
+@pytest.fixture(scope="session")
+def bert_folder(tmp_path_factory):
+    return tiny_bert.write_model(tmp_path_factory.mktemp("tiny-bert"))
+
+
+@pytest.fixture(scope="session")
+def bert(bert_folder):
+    return load_backbone(find_pretrained(str(bert_folder)))
 
 
 @pytest.fixture(scope="session")

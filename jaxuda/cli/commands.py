@@ -11,6 +11,7 @@ from jaxuda import api
 from jaxuda.cli.summary import summary
 from jaxuda.config.checking import override
 from jaxuda.config.files import get_config
+from jaxuda.config.presets import with_presets
 from jaxuda.errors import UsageError
 from jaxuda.evaluation.predictions import encoder_for, predictions_table
 from jaxuda.storage import write_whole
@@ -35,7 +36,7 @@ def adapt(flags: Namespace) -> None:
     given = {key: value for key, value in named.items() if value is not None}
     if twice := sorted(given.keys() & flags.changes.keys()):
         raise UsageError(f"{twice[0]} is given twice: by its own flag and by --config.{twice[0]}.")
-    _train(override({}, given | flags.changes), flags.workdir)
+    _train(with_presets(given | flags.changes), flags.workdir)
 
 
 def _train(config: dict[str, Any], workdir: Path) -> None:

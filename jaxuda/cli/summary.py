@@ -5,21 +5,19 @@ from typing import Any
 
 
 def summary(runs: Sequence[Mapping[str, Any]]) -> str:
-    rows = [("method", "seed", "source accuracy", "target accuracy")]
-    rows += [
-        (
-            run["method"],
-            str(run["seed"]),
-            _accuracy(run.get("source")),
-            _accuracy(run.get("target")),
-        )
-        for run in runs
-    ]
+    rows = [["method", "seed", *runs[0]["swept"], "source", "target"]]
+    for run in runs:
+        name = run["method"] + ("*" if run["upper_bound"] else "")
+        settings = map(str, [run["seed"], *run["swept"].values()])
+        rows.append([name, *settings, _scores(run.get("source")), _scores(run.get("target"))])
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+    if any(run["upper_bound"] for run in runs):
+        lines.append("* An upper bound: it was trained or chosen with the target's labels.")
+    return "\n".join(lines)
 
 
-def _accuracy(scores: Mapping[str, Any] | None) -> str:
+def _scores(scores: Mapping[str, Any] | None) -> str:
     if scores is None:
         return "unknown (no labelled rows)"
-    return f"{scores['accuracy']:.1%} of {scores['rows']} rows"
+    return f"accuracy {scores['accuracy']:.1%}, F1 {scores['f1']:.3f} ({scores['rows']} rows)"

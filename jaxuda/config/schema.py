@@ -23,7 +23,7 @@ def _listed(value: Any) -> Any:
     value = _literal(value)
     if isinstance(value, str):
         return [item.strip() for item in value.strip("[]()").split(",") if item.strip()]
-    return [value] if isinstance(value, int | os.PathLike) else value
+    return [value] if isinstance(value, int | float | os.PathLike) else value
 
 
 def _path(value: Any) -> Any:
@@ -34,6 +34,7 @@ Count = Annotated[int, Field(ge=1)]
 Limit = Annotated[Count | None, BeforeValidator(_literal)]
 Positive = Annotated[float, Field(gt=0)]
 Share = Annotated[float, Field(ge=0, lt=1)]
+Weight = Annotated[float, Field(ge=0)]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
 NameOrPath = Annotated[str, BeforeValidator(_path)]
 
@@ -49,6 +50,8 @@ class DataConfig(Section):
     target: NameOrPath = ""
     text_column: str = "text"
     label_column: str = "label"
+    positive_label: str = ""
+    best_source: bool = False
     holdout: Share = 0.1
     extra_unlabelled: bool = False
     max_length: Annotated[int, Field(ge=8)] = 256
@@ -58,7 +61,8 @@ class DataConfig(Section):
 class ModelConfig(Section):
     name: NameOrPath = "google/flan-t5-small"
     revision: str = ""
-    peft: Literal["ia3"] = "ia3"
+    peft: Literal["ia3", "none"] = "ia3"
+    head: Literal["linear", "tanh"] = "linear"
     dtype: Literal["float32", "bfloat16"] = "float32"
     dropout: Annotated[Share | None, BeforeValidator(_literal)] = None
 
@@ -78,12 +82,48 @@ class MaskingConfig(Section):
 
 
 @dataclass(frozen=True)
+class AlignmentConfig(Section):
+    weight: Weight = 1.0
+    kernel_scales: Annotated[
+        tuple[Positive, ...], Field(min_length=1), BeforeValidator(_listed)
+    ] = (
+        0.125,
+        0.25,
+        0.5,
+        1.0,
+        2.0,
+    )
+    quartic_coral: bool = False
+    critic_learning_rate: Positive = 1e-4
+
+
+@dataclass(frozen=True)
+class CepcConfig(Section):
+    recipe: Literal["paper", "released"] = "paper"
+    lambdas: Annotated[tuple[Weight, ...], Field(min_length=1), BeforeValidator(_listed)] = (
+        1.0,
+        0.1,
+        0.01,
+        0.001,
+        0.0001,
+    )
+    given_lambdas: Annotated[tuple[Weight, ...], BeforeValidator(_listed)] = ()
+    selection: Literal["agreement", "meta_target"] = "agreement"
+    ramp: bool = False
+    alpha: Weight = 0.9
+    use_capacity: bool = True
+    use_cost: bool = True
+
+
+@dataclass(frozen=True)
 class TrainConfig(Section):
-    steps: Count = 500
+    steps: Limit = 500
+    epochs: Count = 3
     batch_size: Count = 8
-    learning_rate: Positive = 3e-3
+    learning_rate: Annotated[Positive | None, BeforeValidator(_literal)] = None
     warmup: Share = 0.06
     clip_norm: Positive = 1.0
+    balance_classes: bool = False
     balance_lengths: bool = True
     checkpoint_every: Count = 100
     log_every: Count = 10
@@ -100,6 +140,10 @@ class MeshConfig(Section):
 class SweepConfig(Section):
     methods: Annotated[tuple[str, ...], BeforeValidator(_listed)] = ()
     seeds: Annotated[tuple[Seed, ...], BeforeValidator(_listed)] = ()
+    grid: Annotated[
+        dict[str, Annotated[tuple[Any, ...], Field(min_length=1), BeforeValidator(_listed)]],
+        BeforeValidator(_literal),
+    ] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -110,10 +154,12 @@ class Config(Section):
     model: ModelConfig = ModelConfig()
     prompt: PromptConfig = field(default_factory=PromptConfig)
     masking: MaskingConfig = MaskingConfig()
+    alignment: AlignmentConfig = AlignmentConfig()
+    cepc: CepcConfig = CepcConfig()
     train: TrainConfig = TrainConfig()
     mesh: MeshConfig = MeshConfig()
-    sweep: SweepConfig = SweepConfig()
+    sweep: SweepConfig = field(default_factory=SweepConfig)
 
     @property
     def is_sweep(self) -> bool:
-        return bool(self.sweep.methods or self.sweep.seeds)
+        return bool(self.sweep.methods or self.sweep.seeds or self.sweep.grid)

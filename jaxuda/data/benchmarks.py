@@ -1,11 +1,12 @@
 """Finds the data that a config names: a benchmark's domains, or the user's files."""
 
+import dataclasses
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
 from jaxuda.config.schema import DataConfig
-from jaxuda.data import amazon
+from jaxuda.data import amazon, tweets
 from jaxuda.data.problem import Problem, problem_from_tables
 from jaxuda.data.tables import Table, read_table
 from jaxuda.errors import UsageError, unknown
@@ -25,12 +26,15 @@ def _example(config: DataConfig) -> Problem:
 
 BENCHMARKS = {
     "amazon": Benchmark(amazon.DOMAINS, amazon.load),
+    "incident": Benchmark(tweets.INCIDENT.domains, tweets.INCIDENT.load),
+    "illness": Benchmark(tweets.ILLNESS.domains, tweets.ILLNESS.load),
+    "tuning": Benchmark(tweets.TUNING.domains, tweets.TUNING.load),
     "example": Benchmark(("kitchen", "concerts"), _example),
 }
 
 
 def load_problem(config: DataConfig) -> Problem:
-    if not config.source or not config.target:
+    if not config.target or not (config.source or config.benchmark):
         raise UsageError("Set data.source and data.target to files, or to a benchmark's domains.")
     if not config.benchmark:
         sources = [read_table(path) for path in config.source]
@@ -38,6 +42,9 @@ def load_problem(config: DataConfig) -> Problem:
     if config.benchmark not in BENCHMARKS:
         raise unknown("benchmark", config.benchmark, BENCHMARKS)
     benchmark = BENCHMARKS[config.benchmark]
+    if not config.source:  # Leave one domain out.
+        others = tuple(name for name in benchmark.domains if name != config.target)
+        config = dataclasses.replace(config, source=others)
     for name in (*config.source, config.target):
         if name not in benchmark.domains:
             raise unknown(f"{config.benchmark} domain", name, benchmark.domains)

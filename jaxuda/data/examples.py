@@ -1,12 +1,21 @@
 """Tokenised examples, and the corpora that training draws them from."""
 
-from dataclasses import dataclass
-from typing import Protocol
+import dataclasses
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from jaxtyping import Int
 
 from jaxuda.data.ragged import Ragged
+
+LABEL = "label"  # The key of an example's class in `Examples.values`.
+
+
+class Inputs(NamedTuple):
+    tokens: Ragged
+    truncated: int  # How many of the texts were shortened.
 
 
 class Corpus(Protocol):
@@ -25,12 +34,14 @@ class Corpus(Protocol):
 class Examples:
     """Inputs, each with the answers to score: the right one in training, all in prediction.
 
-    Example i has the answers from i * choices on. Fixed examples are a `Corpus` as they are.
+    Example i has the answers from i * choices on. For a head classifier they are empty.
+    `values` are arrays with a row for each example. Fixed examples are a `Corpus` as they are.
     """
 
     inputs: Ragged
     answers: Ragged
     choices: int = 1
+    values: Mapping[str, np.ndarray] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.inputs)
@@ -43,7 +54,11 @@ class Examples:
 
     def take(self, indices: Int[np.ndarray, "chosen"]) -> "Examples":
         answers = (indices[:, None] * self.choices + np.arange(self.choices)).ravel()
-        return Examples(self.inputs.take(indices), self.answers.take(answers), self.choices)
+        values = {name: array[indices] for name, array in self.values.items()}
+        return Examples(self.inputs.take(indices), self.answers.take(answers), self.choices, values)
+
+    def with_values(self, **values: np.ndarray) -> "Examples":
+        return dataclasses.replace(self, values={**self.values, **values})
 
     def draw(self, indices: Int[np.ndarray, "drawn"], rng: np.random.Generator) -> "Examples":
         return self.take(indices)
@@ -51,3 +66,8 @@ class Examples:
     def longest(self) -> tuple[int, int]:
         inputs, answers = self.lengths.max(axis=0).tolist()
         return inputs, answers
+
+
+def label_indices(labels: Sequence[str], classes: Sequence[str]) -> Int[np.ndarray, "examples"]:
+    index = {name: i for i, name in enumerate(classes)}
+    return np.array([index[label] for label in labels], np.int32)

@@ -1,6 +1,6 @@
 """Packs examples into rows of fixed width, told apart by segment ids."""
 
-from typing import Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 from jaxtyping import Int
@@ -25,6 +25,7 @@ class Packed(NamedTuple, Generic[ArrayT]):
     answers: ArrayT  # [rows, widths.answers]
     answer_segments: ArrayT  # The answer that each answer token is in.
     answer_lengths: ArrayT  # [examples, choices]; it has no rows, so no device splits it.
+    values: Any  # Arrays with a row for each example, by name. Not split either.
 
 
 def plan_rows(lengths: Int[np.ndarray, "examples 2"], widths: Widths) -> list[list[int]]:
@@ -61,7 +62,9 @@ def fill_rows(
         _lay([examples.answers[i] for i in theirs], theirs, answers[row], answer_segments[row])
     answer_lengths = np.zeros((slots or len(examples), choices), np.int32)
     answer_lengths[: len(examples)] = examples.answers.lengths.reshape(-1, choices)
-    return Packed(inputs, input_segments, answers, answer_segments, answer_lengths)
+    return Packed(
+        inputs, input_segments, answers, answer_segments, answer_lengths, dict(examples.values)
+    )
 
 
 def _lay(

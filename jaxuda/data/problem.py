@@ -1,5 +1,6 @@
 """What one experiment trains on and is scored on."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -8,7 +9,7 @@ import numpy as np
 from jaxuda.config.schema import DataConfig
 from jaxuda.data.domains import Domain, pool, read_source, read_target
 from jaxuda.data.tables import Table
-from jaxuda.errors import UsageError
+from jaxuda.errors import UsageError, unknown
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,14 @@ class Problem:
     @property
     def labels(self) -> tuple[str, ...]:
         return class_names(self.sources)
+
+    def positive_label(self, chosen: str = "") -> str | None:
+        """The class whose F1 is the score: by default the rarer of two, and none of more."""
+        if chosen and chosen not in self.labels:
+            raise unknown("data.positive_label", chosen, self.labels)
+        counts = Counter(pool(self.sources).labels)
+        rarer = min(reversed(self.labels), key=counts.__getitem__)
+        return chosen or (rarer if len(counts) == 2 else None)
 
     def checksums(self) -> dict[str, str]:
         return {

@@ -2,11 +2,10 @@
 
 import logging
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
 
 import numpy as np
 
-from jaxuda.data.examples import Examples
+from jaxuda.data.examples import Examples, Inputs, label_indices
 from jaxuda.data.ragged import Ragged
 from jaxuda.data.tokenizer import Tokenizer
 from jaxuda.errors import UsageError
@@ -15,11 +14,6 @@ logger = logging.getLogger(__name__)
 
 _SLOT = "{text}"
 _GIVE_WORDS = """Give label words, as in --config.prompt.label_words='{"LABEL": "word"}'."""
-
-
-class Inputs(NamedTuple):
-    tokens: Ragged
-    truncated: int  # How many of the texts were shortened.
 
 
 class Prompt:
@@ -68,13 +62,12 @@ class Prompt:
             sequences.append(ids)
         return Inputs(Ragged.of(sequences), truncated)
 
-    def with_answers(self, texts: Sequence[str], labels: Sequence[str]) -> Examples:
+    def labelled(self, texts: Sequence[str], labels: Sequence[str]) -> Examples:
         """For training: each text with the answer of its label."""
-        index = {label: i for i, label in enumerate(self.labels)}
-        chosen = np.array([index[label] for label in labels])
+        chosen = label_indices(labels, self.labels)
         return Examples(self.inputs(texts).tokens, self.answers.take(chosen))
 
-    def with_choices(self, texts: Sequence[str]) -> Examples:
+    def unlabelled(self, texts: Sequence[str]) -> Examples:
         """For rank classification: each text with the answer of every label."""
         every = np.tile(np.arange(len(self.labels)), len(texts))
         return Examples(self.inputs(texts).tokens, self.answers.take(every), len(self.labels))

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Float, Int
 
 from jaxuda.data.examples import Corpus, Examples
 
@@ -14,11 +14,12 @@ _ORDER, _WINDOW = range(2)
 
 @dataclass(frozen=True, eq=False)
 class Stream:
-    """Endless batches from a corpus."""
+    """Endless batches: by shuffled epochs or, given each example's chance, with replacement."""
 
     corpus: Corpus
     batch_size: int
     balance_lengths: bool = True
+    chances: Float[np.ndarray, "examples"] | None = None
 
 
 class Sampler:
@@ -43,18 +44,30 @@ class Sampler:
         return examples.take(batches[index])
 
     def _deal(self, window: int) -> tuple[Examples, Int[np.ndarray, "batches batch_size"]]:
-        corpus, size = self._stream.corpus, self._batches * self._stream.batch_size
-        first, offset = divmod(window * size, len(corpus))
-        last = ((window + 1) * size - 1) // len(corpus)
-        epochs = [self._rng(_ORDER, e).permutation(len(corpus)) for e in range(first, last + 1)]
+        size = self._batches * self._stream.batch_size
         rng = self._rng(_WINDOW, window)
-        examples = corpus.draw(np.concatenate(epochs)[offset : offset + size], rng)
+        examples = self._stream.corpus.draw(self._indices(window, size), rng)
         if not self._stream.balance_lengths:
             return examples, np.arange(size).reshape(self._batches, -1)
         return examples, rng.permutation(balance(examples.inputs.lengths, self._batches))
 
+    def _indices(self, window: int, size: int) -> Int[np.ndarray, "size"]:
+        count = len(self._stream.corpus)
+        if self._stream.chances is not None:
+            return self._rng(_ORDER, window).choice(count, size, p=self._stream.chances)
+        first, offset = divmod(window * size, count)
+        last = ((window + 1) * size - 1) // count
+        epochs = [self._rng(_ORDER, e).permutation(count) for e in range(first, last + 1)]
+        return np.concatenate(epochs)[offset : offset + size]
+
     def _rng(self, purpose: int, index: int) -> np.random.Generator:
         return np.random.default_rng([*self._entropy, purpose, index])
+
+
+def class_balanced(labels: Int[np.ndarray, "examples"]) -> Float[np.ndarray, "examples"]:
+    """The chances with which every class is drawn equally often."""
+    inverse = 1 / np.bincount(labels)[labels]
+    return inverse / inverse.sum()
 
 
 def balance(lengths: Int[np.ndarray, "n"], batches: int) -> Int[np.ndarray, "batches batch_size"]:

@@ -10,7 +10,10 @@ from jaxuda.data.domains import UNLABELLED
 
 
 def classification_scores(
-    truth: Sequence[str], predicted: Sequence[str], labels: Sequence[str]
+    truth: Sequence[str],
+    predicted: Sequence[str],
+    labels: Sequence[str],
+    positive: str | None = None,
 ) -> dict[str, Any] | None:
     """Scores on the rows that have a label, if any has. Sized by `labels`, whichever occur."""
     pairs = [pair for pair in zip(truth, predicted, strict=True) if pair[0] != UNLABELLED]
@@ -23,6 +26,8 @@ def classification_scores(
     return {
         "rows": len(pairs),
         "accuracy": float(metrics.accuracy_score(truth, predicted)),
+        "f1": float(np.mean(f1) if positive is None else f1[list(labels).index(positive)]),
+        "f1_of": positive,
         "macro_f1": float(np.mean(f1)),
         "labels": {
             label: {
@@ -35,3 +40,11 @@ def classification_scores(
         },
         "confusion": metrics.confusion_matrix(truth, predicted, labels=labels).tolist(),
     }
+
+
+def f1_score(truth: np.ndarray, predicted: np.ndarray, classes: int, positive: int | None) -> float:
+    """On class indices: the F1 of the `positive` class or, if there is none, the macro-F1."""
+    labels = list(range(classes)) if positive is None else [positive]
+    return float(
+        metrics.f1_score(truth, predicted, labels=labels, average="macro", zero_division=0)
+    )

@@ -54,7 +54,7 @@ def _differences(before: Record, now: Record) -> Iterator[str]:
     if before.config.is_sweep != now.config.is_sweep:
         yield "sweep: only one of the two is a sweep"
     elif now.config.is_sweep:
-        ignored += ("method", "seed")
+        ignored += ("method", "seed", *now.config.sweep.grid)
         if dropped := sorted(cells(before.config).keys() - cells(now.config).keys()):
             yield f"sweep: it may grow, but no longer has {', '.join(dropped)}"
     for key, value in new.items():

@@ -22,7 +22,9 @@ def run_experiment(config: Config, problem: Problem, workdir: Path) -> list[dict
         pretrained = find_pretrained(config.model.name, _revision(config, workdir))
         record = Record(config, pretrained.name, pretrained.revision, problem.checksums())
         runs = {workdir / name: cell for name, cell in cells(config).items()}
-        for folder, its_config in ({workdir: config} | runs).items():
+        for folder, its_config in (
+            {workdir: config} | {f: c.config for f, c in runs.items()}
+        ).items():
             check_free_for(folder, record._replace(config=its_config))
 
         if waiting := {f: cell for f, cell in runs.items() if not _is_whole(f)}:

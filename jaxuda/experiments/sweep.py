@@ -1,21 +1,45 @@
 """The runs that a config asks for."""
 
-import dataclasses
 import itertools
+from typing import Any, NamedTuple
+from urllib.parse import quote
 
-from jaxuda.config.schema import Config, SweepConfig
+from jaxuda.config.checking import flatten, freeze
+from jaxuda.config.schema import Config
+from jaxuda.errors import UsageError
+
+# A sweep's runs share one backbone and one set of data.
+_SWEEPABLE = ("alignment.", "cepc.", "masking.", "train.", "data.best_source")
 
 
-def cells(config: Config) -> dict[str, Config]:
-    """Each run's config, by the name of its folder within the work folder."""
+class Cell(NamedTuple):
+    config: Config
+    swept: dict[str, Any]  # Its values of the keys of `sweep.grid`.
+
+
+def cells(config: Config) -> dict[str, Cell]:
+    """Each run, by the name of its folder within the work folder."""
     if not config.is_sweep:
-        return {".": config}
-    grid = itertools.product(
-        config.sweep.methods or [config.method], config.sweep.seeds or [config.seed]
-    )
-    return {
-        f"{method}-seed{seed}": dataclasses.replace(
-            config, method=method, seed=seed, sweep=SweepConfig()
+        return {".": Cell(config, {})}
+    sweep = config.sweep
+    keys = sorted(sweep.grid)
+    shared = {key: value for key, value in flatten(config).items() if not key.startswith("sweep.")}
+    found = {}
+    for method, seed, *values in itertools.product(
+        sweep.methods or [config.method],
+        sweep.seeds or [config.seed],
+        *map(sweep.grid.__getitem__, keys),
+    ):
+        own = freeze(
+            shared | {"method": method, "seed": seed} | dict(zip(keys, values, strict=True))
         )
-        for method, seed in grid
-    }
+        swept = {key: flatten(own)[key] for key in keys}
+        parts = [method, f"seed{seed}", *(f"{key}={_label(value)}" for key, value in swept.items())]
+        found[quote("-".join(parts), safe="=,")] = Cell(own, swept)
+    if fixed := [key for key in keys if not key.startswith(_SWEEPABLE)]:
+        raise UsageError(f"sweep.grid cannot vary {fixed[0]}. It takes: {', '.join(_SWEEPABLE)}.")
+    return found
+
+
+def _label(value: Any) -> str:
+    return ",".join(map(str, value)) if isinstance(value, tuple) else str(value)

@@ -1,36 +1,35 @@
-"""A pretrained T5 in memory: its tokenizer, its network and its frozen weights."""
+"""A pretrained network in memory: its tokenizer, its model and its frozen weights."""
 
-import dataclasses
 from dataclasses import dataclass
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
 
-from jaxuda.data.tokenizer import Tokenizer, load_tokenizer
 from jaxuda.errors import UsageError, unknown
-from jaxuda.models import t5
+from jaxuda.models.bert_family import BERT
+from jaxuda.models.head_model import HeadModel
 from jaxuda.models.hub import Pretrained
+from jaxuda.models.layers import ACTIVATIONS
 from jaxuda.models.peft import Params
 from jaxuda.models.prompt_model import PromptModel
-from jaxuda.models.t5_config import T5Config
+from jaxuda.models.t5_family import T5
 from jaxuda.models.weight_files import read_tensors
 from jaxuda.storage import read_json
 
-_SUBLAYERS = {
-    "self_attention": "SelfAttention",
-    "cross_attention": "EncDecAttention",
-    "feed_forward": "DenseReluDense",
-}
+Model = PromptModel | HeadModel
+
+_FAMILIES = {"t5": T5, "bert": BERT}
 
 
 @dataclass(frozen=True, eq=False)
 class Backbone:
     name: str
     revision: str
-    tokenizer: Tokenizer
-    model: PromptModel
+    tokenizer: Any  # Of the model's family.
+    model: Model
     frozen: Params
 
 
@@ -39,67 +38,45 @@ def load_backbone(
     dtype: str = "float32",
     dropout: float | None = None,
     sharding: jax.sharding.Sharding | None = None,
+    weight_dtype: str | None = None,
 ) -> Backbone:
-    raw = read_json(pretrained.folder / "config.json")
-    config = T5Config.from_hugging_face(raw)
-    if config.activation not in t5.ACTIVATIONS:
-        raise unknown(f"activation in {pretrained.name}:", config.activation, t5.ACTIVATIONS)
+    """The model computes in `dtype`. Weights that will be trained need a finer `weight_dtype`."""
+    family, raw = _FAMILIES[pretrained.family], read_json(pretrained.folder / "config.json")
+    config = family.read_config(raw)
+    if config.activation not in ACTIVATIONS:
+        raise unknown(f"activation in {pretrained.name}:", config.activation, ACTIVATIONS)
     if dropout is not None:
-        config = dataclasses.replace(config, dropout=dropout)
-    tokenizer = load_tokenizer(pretrained.folder)
+        config = config.with_dropout(dropout)
+    tokenizer = family.read_tokenizer(pretrained.folder)
     if tokenizer.size > config.vocabulary:
         raise UsageError(
             f"The tokenizer of {pretrained.name} has {tokenizer.size} tokens, but its model has "
             f"only {config.vocabulary}. They do not belong together."
         )
-    weights = _read_weights(pretrained, config, jnp.dtype(dtype), sharding)
-    if raw.get("tie_word_embeddings", True) and not config.tied_output:
-        # transformers 5 can tie a v1.1 model, and then saves the shared table alone.
-        weights.setdefault(("output", "embedding"), weights.get(("embed", "embedding")))
-    for path in flatten_dict(t5.weight_shapes(config)):
-        if weights.get(path) is None:
-            raise UsageError(
-                f"The weights of {pretrained.name} lack {hugging_face_name(path)}. A whole "
-                "encoder-decoder model is needed."
-            )
-    model = PromptModel(config, dtype)
-    return Backbone(pretrained.name, pretrained.revision, tokenizer, model, unflatten_dict(weights))
 
+    def place(tensor: np.ndarray) -> jax.Array:
+        return jax.device_put(
+            np.ascontiguousarray(tensor, jnp.dtype(weight_dtype or dtype)), sharding
+        )
 
-def _read_weights(
-    pretrained: Pretrained,
-    config: T5Config,
-    dtype: np.dtype,
-    sharding: jax.sharding.Sharding | None,
-) -> dict[tuple[str, ...], jax.Array | None]:
-    shapes = flatten_dict(t5.weight_shapes(config))
-    paths = {hugging_face_name(path): path for path in shapes}
-    weights: dict[tuple[str, ...], jax.Array | None] = {}
+    shapes = flatten_dict(family.weight_shapes(config))
+    paths = {family.hugging_face_name(path): path for path in shapes}
+    weights = {}
     for name, tensor in read_tensors(pretrained.weight_files):
-        # Checkpoints also hold copies of the embedding, and t5-small an unused bias.
-        if (path := paths.get(name)) is None:
+        # Checkpoints also hold other heads and copies of the embedding; t5-small, an unused bias.
+        if (path := paths.get(family.modern_name(name))) is None:
             continue
         if path[-1] == "kernel":
             tensor = tensor.T
         if tensor.shape != shapes[path].shape:
             raise UsageError(f"In {pretrained.name}, the shape of {name} contradicts config.json.")
-        weights[path] = jax.device_put(np.ascontiguousarray(tensor, dtype), sharding)
-    return weights
+        weights[path] = place(tensor)
 
-
-def hugging_face_name(path: tuple[str, ...]) -> str:
-    """The name that transformers gives the weight at this path of our tree."""
-    match path:
-        case ("embed", _):
-            return "shared.weight"
-        case ("output", _):
-            return "lm_head.weight"
-        case (tower, "position_bias"):
-            return f"{tower}.block.0.layer.0.SelfAttention.relative_attention_bias.weight"
-        case (tower, "final_norm", _):
-            return f"{tower}.final_layer_norm.weight"
-    tower, layer, sublayer, *inner, _ = path
-    kind = sublayer.removesuffix("_norm")
-    order = [name for name in _SUBLAYERS if tower == "decoder" or name != "cross_attention"]
-    module = f"{_SUBLAYERS[kind]}.{inner[0]}" if inner else "layer_norm"
-    return f"{tower}.block.{layer.removeprefix('layer_')}.layer.{order.index(kind)}.{module}.weight"
+    stand_ins = family.stand_ins(raw, weights)
+    for name, path in paths.items():
+        if path not in weights:
+            if path not in stand_ins:
+                raise UsageError(f"The weights of {pretrained.name} lack {name}.")
+            weights[path] = place(stand_ins[path])
+    model = family.model(config, dtype)
+    return Backbone(pretrained.name, pretrained.revision, tokenizer, model, unflatten_dict(weights))

@@ -6,13 +6,14 @@ from collections.abc import Callable, Container
 from dataclasses import dataclass
 from pathlib import Path
 
-from jaxuda.data import tokenizer
+from jaxuda.data import tokenizer, wordpiece
 from jaxuda.errors import UsageError
 from jaxuda.storage import read_json
 
 # In order of preference: the last needs PyTorch.
 WEIGHT_FILES = ("model.safetensors", "flax_model.msgpack", "pytorch_model.bin")
 _INDEX = ".index.json"
+_TOKENIZER_FILES = {"t5": tokenizer.FILES, "bert": wordpiece.FILES}
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,7 @@ class Pretrained:
     name: str  # A Hub name, or a folder's absolute path.
     revision: str  # A Hub commit, or "sha256:" and a digest of the folder's files.
     folder: Path
+    family: str
     weight_files: tuple[Path, ...]
 
 
@@ -39,13 +41,13 @@ def find_pretrained(name: str, revision: str = "") -> Pretrained:
 def _from_folder(folder: Path) -> Pretrained:
     if not (folder / "config.json").is_file():
         raise UsageError(f"{folder} has no config.json, so it is no Hugging Face model folder.")
-    _check_family(str(folder), folder / "config.json")
-    files = _needed(str(folder), {path.name for path in folder.iterdir()}, folder.joinpath)
+    family, present = _family(str(folder), folder), {path.name for path in folder.iterdir()}
+    vocabulary, weights = _needed(str(folder), family, present, folder.joinpath)
     digest = hashlib.sha256()
-    for path in (folder / "config.json", *files):
+    for path in (folder / "config.json", *vocabulary, *weights):
         with path.open("rb") as file:
             digest.update(hashlib.file_digest(file, "sha256").digest())
-    return Pretrained(str(folder), f"sha256:{digest.hexdigest()}", folder, tuple(files[1:]))
+    return Pretrained(str(folder), f"sha256:{digest.hexdigest()}", folder, family, tuple(weights))
 
 
 def _from_hub(name: str, revision: str | None) -> Pretrained:
@@ -57,14 +59,15 @@ def _from_hub(name: str, revision: str | None) -> Pretrained:
     try:
         folder = fetch("config.json").parent
         revision = folder.name  # The cache names a snapshot by its commit.
-        _check_family(name, folder / "config.json")
+        family = _family(name, folder)
         cached = {path.name for path in folder.iterdir()}
         if importlib.util.find_spec("torch") is None:  # Another tool may have left its format.
             cached = {file for file in cached if not file.startswith("pytorch_model")}
         try:  # What is already cached needs no network.
-            files = _needed(name, cached, folder.joinpath)
+            _, weights = _needed(name, family, cached, folder.joinpath)
         except UsageError:
-            files = _needed(name, hub.list_repo_files(name, revision=revision), fetch)
+            listed = hub.list_repo_files(name, revision=revision)
+            _, weights = _needed(name, family, listed, fetch)
     except UsageError:
         raise
     except Exception as error:  # The Hub's, the HTTP client's and the disk's have no common base.
@@ -73,31 +76,36 @@ def _from_hub(name: str, revision: str | None) -> Pretrained:
             f"({type(error).__name__}). Check the name, model.revision and the connection, and "
             "log in if the model is private."
         ) from error
-    return Pretrained(name, revision, folder, tuple(files[1:]))
+    return Pretrained(name, revision, folder, family, tuple(weights))
 
 
-def _check_family(name: str, config: Path) -> None:
-    raw = read_json(config)
+def _family(name: str, folder: Path) -> str:
+    raw = read_json(folder / "config.json")
     family = raw.get("model_type") if isinstance(raw, dict) else None
-    if family != "t5":
+    if family not in _TOKENIZER_FILES:
         raise UsageError(
-            f"{name} is a model of type {family!r}. jaxuda reads T5, T5 v1.1, Flan-T5 and T0, "
-            "such as google/flan-t5-small."
+            f"{name} is a model of type {family!r}. jaxuda reads T5s, such as "
+            "google/flan-t5-small, and BERTs, such as google-bert/bert-base-uncased."
         )
+    return str(family)
 
 
-def _needed(name: str, present: Container[str], fetch: Callable[[str], Path]) -> list[Path]:
-    """One tokenizer file, then the files of one weight format."""
+def _needed(
+    name: str, family: str, present: Container[str], fetch: Callable[[str], Path]
+) -> tuple[list[Path], list[Path]]:
+    """The files of one tokenizer, and those of one weight format."""
 
-    def first_of(files: list[str]) -> Path:
+    def first_of(*files: str) -> Path:
         for file in files:
             if file in present:
                 return fetch(file)
         raise UsageError(f"{name} is incomplete: it needs {' or '.join(files)}.")
 
-    vocabulary = first_of(list(tokenizer.FILES))
-    weights = first_of([file + suffix for file in WEIGHT_FILES for suffix in ("", _INDEX)])
+    vocabulary = [first_of(*_TOKENIZER_FILES[family])]
+    if vocabulary[0].suffix == ".txt" and wordpiece.SETTINGS in present:
+        vocabulary.append(fetch(wordpiece.SETTINGS))
+    weights = first_of(*(file + suffix for file in WEIGHT_FILES for suffix in ("", _INDEX)))
     if not weights.name.endswith(_INDEX):
-        return [vocabulary, weights]
+        return vocabulary, [weights]
     shards = sorted(set(read_json(weights)["weight_map"].values()))
-    return [vocabulary, *(first_of([shard]) for shard in shards)]
+    return vocabulary, [first_of(shard) for shard in shards]

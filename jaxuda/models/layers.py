@@ -1,28 +1,44 @@
 """The layers that networks are built from. Each computes in the dtype of its input."""
 
+import functools
 import math
+from collections.abc import Callable
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Int
 
 from jaxuda.models import peft
+
+Tokens = Int[Array, "rows width"]
+States = Float[Array, "rows width features"]
+Bias = Float[Array, "rows #heads queries keys"]
+
+ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
+    "relu": jax.nn.relu,
+    "gelu": functools.partial(jax.nn.gelu, approximate=False),
+    "gelu_new": functools.partial(jax.nn.gelu, approximate=True),
+    "silu": jax.nn.silu,
+}
 
 # Finite, so that a query with no key to see gets even weights and not NaN.
 _MASKED = -1e9
 
 
 class Linear(nn.Module):
-    """A matrix product with no bias, tuned by whatever the `peft` collection holds for it."""
+    """A matrix product, tuned by whatever the `peft` collection holds for it."""
 
     features: int
+    use_bias: bool = False
 
     @nn.compact
     def __call__(self, x: Float[Array, "... inputs"]) -> Float[Array, "... features"]:
         kernel = self.param("kernel", nn.initializers.lecun_normal(), (x.shape[-1], self.features))
-        x = self._scale(peft.INPUT_SCALE, x)
-        return self._scale(peft.OUTPUT_SCALE, x @ kernel.astype(x.dtype))
+        y = self._scale(peft.INPUT_SCALE, x) @ kernel.astype(x.dtype)
+        if self.use_bias:
+            y += self.param("bias", nn.initializers.zeros, (self.features,)).astype(x.dtype)
+        return self._scale(peft.OUTPUT_SCALE, y)
 
     def _scale(self, name: str, x: Array) -> Array:
         if not self.has_variable(peft.COLLECTION, name):
@@ -51,7 +67,7 @@ class Dropout(nn.Module):
 
 def attention_bias(
     visible: Bool[Array, "rows queries keys"], offsets: Float[Array, "heads queries keys"] | float
-) -> Float[Array, "rows #heads queries keys"]:
+) -> Bias:
     return jnp.where(visible[:, None], offsets, _MASKED).astype(jnp.float32)
 
 
@@ -59,7 +75,7 @@ def attend(
     query: Float[Array, "rows queries heads depth"],
     key: Float[Array, "rows keys heads depth"],
     value: Float[Array, "rows keys heads depth"],
-    bias: Float[Array, "rows #heads queries keys"],
+    bias: Bias,
     dropout: Dropout,
 ) -> Float[Array, "rows queries heads depth"]:
     """Unscaled dot-product attention, with a float32 softmax."""

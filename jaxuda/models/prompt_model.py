@@ -1,22 +1,15 @@
 """A language model as a classifier: it scores the answers that follow each prompt."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, PRNGKeyArray
 
 from jaxuda.data.packing import Packed
 from jaxuda.losses.sequence import segment_mean, sequence_nll
 from jaxuda.models import peft, t5
+from jaxuda.models.outputs import Outputs
 from jaxuda.models.peft import Params
 from jaxuda.models.t5_config import T5Config
-
-
-class Outputs(NamedTuple):
-    """What a model gives for each example. Under jit, an output that is not used costs nothing."""
-
-    features: Float[Array, "examples width"]  # The encoder's states, averaged.
-    scores: Float[Array, "examples choices"]  # Each answer's mean token log-probability.
 
 
 @dataclass(frozen=True)
@@ -26,19 +19,27 @@ class PromptModel:
     config: T5Config
     dtype: str = "float32"
 
-    def init(self) -> Params:
+    def init(self, frozen: Params, seed: int) -> Params:
         """Trainable parameters that leave the backbone's outputs as they are."""
-        return peft.init_ia3(t5.weight_shapes(self.config), t5.IA3_TARGETS)
+        return peft.init_ia3(frozen)
 
     def __call__(
         self, frozen: Params, params: Params, batch: Packed[Array], key: PRNGKeyArray | None = None
     ) -> Outputs:
-        """Dropout is on if there is a `key`."""
+        """The encoder's mean state, and each answer's mean token log-probability.
+
+        Dropout is on if there is a `key`.
+        """
         examples, choices = batch.answer_lengths.shape
         encoded, logits = self.states_and_logits(frozen, params, batch, key)
         nll = sequence_nll(logits, batch.answers, batch.answer_segments, examples * choices)
         features = segment_mean(encoded, batch.input_segments, examples)
-        return Outputs(features, -nll.reshape(examples, choices))
+        nll = nll.reshape(examples, choices)
+        return Outputs(features, -nll, nll[:, 0])
+
+    def predict(self, frozen: Params, params: Params, batch: Packed[Array]) -> tuple[Array, Array]:
+        outputs = self(frozen, params, batch)
+        return outputs.features, outputs.scores
 
     def states_and_logits(
         self, frozen: Params, params: Params, batch: Packed[Array], key: PRNGKeyArray | None = None

@@ -2,7 +2,6 @@
 
 import functools
 import math
-from collections.abc import Callable
 
 import flax.linen as nn
 import jax
@@ -11,20 +10,17 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from jaxuda.models import peft
-from jaxuda.models.layers import Dropout, Linear, attend, attention_bias
+from jaxuda.models.layers import (
+    ACTIVATIONS,
+    Bias,
+    Dropout,
+    Linear,
+    States,
+    Tokens,
+    attend,
+    attention_bias,
+)
 from jaxuda.models.t5_config import T5Config
-
-ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
-    "relu": jax.nn.relu,
-    "gelu": functools.partial(jax.nn.gelu, approximate=False),
-    "gelu_new": functools.partial(jax.nn.gelu, approximate=True),
-    "silu": jax.nn.silu,
-}
-IA3_TARGETS = {"k": peft.OUTPUT_SCALE, "v": peft.OUTPUT_SCALE, "wo": peft.INPUT_SCALE}
-
-Tokens = Int[Array, "rows width"]
-States = Float[Array, "rows width features"]
-Bias = Float[Array, "rows #heads queries keys"]
 
 
 def position_buckets(

@@ -1,5 +1,6 @@
 """The shape of a T5, from its `config.json` or from a preset."""
 
+import dataclasses
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -52,6 +53,9 @@ class T5Config:
             dropout=raw.get("dropout_rate", 0.1),
             start_token=raw.get("decoder_start_token_id") or 0,
         )
+
+    def with_dropout(self, rate: float) -> "T5Config":
+        return dataclasses.replace(self, dropout=rate)
 
 
 _SMALL = T5Config(width=512, hidden_width=1024, heads=6, encoder_layers=8, decoder_layers=8)

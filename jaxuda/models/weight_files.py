@@ -34,7 +34,8 @@ def _safetensors(path: Path) -> Tensors:
 def _msgpack(path: Path) -> Tensors:
     tree = serialization.msgpack_restore(path.read_bytes())
     for (*module, leaf), tensor in flatten_dict(tree).items():
-        yield ".".join([*module, "weight"]), tensor.T if leaf == "kernel" else tensor
+        name = ".".join([*module, "bias" if leaf == "bias" else "weight"])
+        yield name, tensor.T if leaf == "kernel" else tensor
 
 
 def _pytorch(path: Path) -> Tensors:

@@ -3,6 +3,7 @@
 A stack is saved as a whole, so its runs always resume at one step and in the same company.
 """
 
+import glob
 import shutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -44,7 +45,7 @@ class Checkpoints:
         options = ocp.CheckpointManagerOptions(max_to_keep=1, cleanup_tmp_directories=True)
         handlers = {
             # The OCDBT format globs its own path, and loses the arrays if that has a bracket.
-            "state": ocp.StandardCheckpointHandler(use_ocdbt=False),
+            "state": ocp.StandardCheckpointHandler(use_ocdbt=not glob.has_magic(str(folder))),
             "notes": ocp.JsonCheckpointHandler(),
         }
         self._manager = ocp.CheckpointManager(folder, options=options, item_handlers=handlers)

@@ -1,6 +1,7 @@
 """Runs the stages that methods ask for: each once, stacked where that pays, and resumably."""
 
 import operator
+import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,17 +15,18 @@ from jaxuda.models.backbone import Backbone
 from jaxuda.training import checkpoints
 from jaxuda.training.checkpoints import Checkpoints
 from jaxuda.training.fingerprint import fingerprint
+from jaxuda.training.inference import infer
 from jaxuda.training.loop import train_stack
-from jaxuda.training.mesh import local_devices
+from jaxuda.training.mesh import local_devices, make_mesh
 from jaxuda.training.results import Results
 from jaxuda.training.signals import deferred_stop
 from jaxuda.training.stacking import Run, Stack, form_stacks, runs_that_fit
-from jaxuda.training.stage import Plan, Result, Stage
+from jaxuda.training.stage import Plan, Result, Stage, Trained
 from jaxuda.training.step import State
 
 
 class Finished(NamedTuple):
-    result: Result
+    trained: Trained
     stages: list[dict[str, Any]]  # The summary of every stage that the plan asked for.
 
 
@@ -118,6 +120,13 @@ class Engine:
                 + f"Try a train.learning_rate below {stage.schedule.learning_rate:g}, "
                 "in a new run folder."
             )
-        elif state.step == stage.schedule.steps:
+        elif state.step == stage.schedule.steps and run.fingerprint not in self._results:
+            started, outputs = time.perf_counter(), {}
+            for name, examples in stage.outputs.items():
+                title = f"{stage.name}, encoding the {name}" if self._logging.progress else ""
+                frozen, mesh = self._backbone.frozen, make_mesh(self._devices)
+                outputs[name] = infer(stage.model, frozen, state.params, examples, mesh, title)
             summary = {"name": stage.name, "fingerprint": run.fingerprint} | summary
-            self._results.save(Result(run.fingerprint, state.params, summary))
+            summary["output_seconds"] = time.perf_counter() - started
+            params = state.params if stage.keep_params else {}
+            self._results.save(Result(run.fingerprint, params, summary, outputs))

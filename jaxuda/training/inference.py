@@ -3,6 +3,7 @@
 import functools
 import time
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -12,8 +13,8 @@ from jaxtyping import Array, Float
 from jaxuda.data.examples import Examples
 from jaxuda.data.layout import round_up
 from jaxuda.data.packing import Packed, Widths, fill_rows, plan_rows
+from jaxuda.models.backbone import Model
 from jaxuda.models.peft import Params
-from jaxuda.models.prompt_model import PromptModel
 from jaxuda.training.mesh import by_row, replicated
 from jaxuda.training.progress import pace, progress_bar
 
@@ -21,32 +22,42 @@ _TOKENS_A_CALL = {"cpu": 1024, "other": 8192}  # For each device.
 _PLANNED_AT_ONCE = 2048  # First-fit is quadratic.
 
 
+class Inferred(NamedTuple):
+    features: Float[np.ndarray, "examples width"]
+    scores: Float[np.ndarray, "examples classes"]
+
+
 @functools.partial(jax.jit, static_argnums=0)
-def _scores(model: PromptModel, frozen: Params, params: Params, batch: Packed[Array]) -> Array:
-    return model(frozen, params, batch).scores
+def _predict(
+    model: Model, frozen: Params, params: Params, batch: Packed[Array]
+) -> tuple[Array, Array]:
+    return model.predict(frozen, params, batch)
 
 
-def score_choices(
-    model: PromptModel,
+def infer(
+    model: Model,
     frozen: Params,
     params: Params,
     examples: Examples,
     mesh: Mesh,
     title: str = "",
-) -> Float[np.ndarray, "examples choices"]:
-    """Scores every example once, with dropout off. A `title` asks for a progress bar."""
-    scores = np.zeros((len(examples), examples.choices), np.float32)
-    if not len(examples):
-        return scores
+    keep_features: bool = True,
+) -> Inferred:
+    """Runs each of one or more examples once, with dropout off. A `title` asks for a bar."""
     frozen, params = jax.device_put((frozen, params), replicated(mesh))
+    order, parts = [], []
     with progress_bar(title, 0, len(examples), bool(title)) as show:
         started, done = time.perf_counter(), 0
         for indices, batch in _batches(examples, mesh):
             placed = jax.device_put(batch, by_row(mesh, stacked=False))
-            scores[indices] = np.asarray(_scores(model, frozen, params, placed))[: len(indices)]
+            features, scores = jax.device_get(_predict(model, frozen, params, placed))
+            kept = features if keep_features else features[:, :0]
+            parts.append((kept[: len(indices)].copy(), scores[: len(indices)].copy()))
+            order.append(indices)
             done += len(indices)
             show(done, pace(done, len(examples) - done, time.perf_counter() - started, "texts"))
-    return scores
+    places = np.argsort(np.concatenate(order))
+    return Inferred(*(np.concatenate(column)[places] for column in zip(*parts, strict=True)))
 
 
 def _batches(examples: Examples, mesh: Mesh) -> Iterator[tuple[np.ndarray, Packed[np.ndarray]]]:
@@ -56,9 +67,10 @@ def _batches(examples: Examples, mesh: Mesh) -> Iterator[tuple[np.ndarray, Packe
     width = max(64, _power_of_two(longest))
     per_row = _power_of_two(int(width / lengths[:, 0].mean()))
     # With many labels the answers outweigh the input, and sharing a row only costs attention.
-    per_row = max(1, min(per_row, width // answer_tokens))
+    per_row = max(1, min(per_row, width // max(answer_tokens, 1)))
     widths = Widths(width, round_up(per_row * answer_tokens, 8))
-    slots = widths.answers // int(lengths[:, 1].min())
+    fewest_inputs, fewest_answers = lengths.min(axis=0).tolist()
+    slots = widths.answers // fewest_answers if fewest_answers else width // min(fewest_inputs, 4)
 
     budget = _TOKENS_A_CALL.get(mesh.devices.flat[0].platform, _TOKENS_A_CALL["other"])
     rows = max(1, budget // max(widths)) * mesh.size

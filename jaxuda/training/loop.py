@@ -28,7 +28,7 @@ def train_stack(
     config: TrainConfig,
 ) -> tuple[State, list[dict[str, Any]]]:
     """Trains from the last checkpoint until the end, a stop, or the divergence of every run."""
-    state = stack.first_state()
+    state = stack.first_state(frozen)
     start, state, notes = checkpoints.restore(state) or (0, state, {})
     if start:
         logger.info("Resuming %s at step %d.", stack.stages[0].name, start)

@@ -36,4 +36,5 @@ def by_row(mesh: Mesh, stacked: bool) -> Packed[NamedSharding]:
     """For a batch, or for a stack of batches."""
     leading = (RUN,) if stacked else ()
     rows = NamedSharding(mesh, PartitionSpec(*leading, DATA))
-    return Packed(rows, rows, rows, rows, NamedSharding(mesh, PartitionSpec(*leading)))
+    whole = NamedSharding(mesh, PartitionSpec(*leading))
+    return Packed(rows, rows, rows, rows, whole, whole)

@@ -97,9 +97,9 @@ def monitoring(
     stack: Stack, step: int, notes: dict[str, Any], events: Path, visible: bool
 ) -> Iterator[Monitor]:
     """A monitor with its progress bar and TensorBoard writers, from `step` on."""
-    title = ", ".join(dict.fromkeys(stage.name for stage in stack.stages))
+    title = stack.stages[0].name
     if len(stack.runs) > 1:
-        title += f" ({len(stack.runs)} runs)"
+        title += f" and {len(stack.runs) - 1} more"
     with contextlib.ExitStack() as closing:
         writers = []
         for run in stack.runs:

@@ -15,7 +15,7 @@ from jaxuda.models.peft import Params
 from jaxuda.training.feed import Feed
 from jaxuda.training.mesh import by_run, make_mesh, replicated
 from jaxuda.training.stage import Stage
-from jaxuda.training.step import State, init_state, stacked_step
+from jaxuda.training.step import State, stacked_init, stacked_step
 
 _USABLE_MEMORY = 0.8  # The rest is for fuller steps, prefetched batches and fragmentation.
 
@@ -34,7 +34,7 @@ class Run:
         """Runs of one shape can share a compiled step."""
         stage = self.stage
         streams = {(n, s.batch_size, self.layouts[n].widths) for n, s in stage.streams.items()}
-        options = jax.tree.structure(stage.options)
+        options = jax.tree.structure((stage.options, stage.schedule))
         return stage.model, stage.loss, options, stage.schedule.steps, frozenset(streams)
 
 
@@ -68,13 +68,10 @@ class Stack:
     def step_function(self) -> jax.stages.Wrapped:
         return stacked_step(self.stages[0].model, self.stages[0].loss, self.mesh)
 
-    def first_state(self) -> State:
-        parts = [
-            (s.start.params if s.start else s.model.init(), s.schedule, s.options)
-            for s in self.stages
-        ]
+    def first_state(self, frozen: Params) -> State:
+        parts = [(s.first_params(frozen), s.schedule, s.options) for s in self.stages]
         stacked = jax.tree.map(lambda *runs: np.stack(runs), *parts)
-        return jax.jit(jax.vmap(init_state), out_shardings=by_run(self.mesh))(*stacked)
+        return stacked_init(self.mesh)(*stacked)
 
     def keys(self) -> PRNGKeyArray:
         # Threefry gives the same bits however they are sharded.
@@ -100,7 +97,7 @@ def runs_that_fit(run: Run, frozen: Params, device: jax.Device, memory: int) -> 
     weights = jax.tree.map(
         lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=replicated(alone.mesh)), frozen
     )
-    arguments = alone.first_state(), weights, alone.feed().load(0).batches, alone.keys()
+    arguments = alone.first_state(frozen), weights, alone.feed().load(0).batches, alone.keys()
     needs = alone.step_function().lower(*arguments).compile().memory_analysis()
     if needs is None:
         return 1

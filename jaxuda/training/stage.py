@@ -5,16 +5,18 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import jax
-from jaxtyping import Array, Float
+from jaxtyping import Array
 
+from jaxuda.data.examples import Examples
 from jaxuda.data.packing import Packed
 from jaxuda.data.sampling import Stream
+from jaxuda.losses.samples import Scalar
+from jaxuda.models.backbone import Model
 from jaxuda.models.peft import Params
-from jaxuda.models.prompt_model import Outputs, PromptModel
+from jaxuda.training.forward import Forward
+from jaxuda.training.inference import Inferred
 
-Scalar = Float[Array, ""]
 Batches = Mapping[str, Packed[Array]]  # One for each stream, by name.
-Forward = Callable[[Packed[Array]], Outputs]  # The model as it now is, with dropout on.
 # (model, batches, options, progress from 0 to 1) -> the loss, and any terms to log beside it.
 Loss = Callable[[Forward, Batches, Any, Scalar], tuple[Scalar, dict[str, Scalar]]]
 
@@ -28,6 +30,7 @@ class Schedule:
     learning_rate: float
     warmup_steps: int
     clip_norm: float
+    own_rates: dict[str, float] = field(default_factory=dict)  # By top-level key of the parameters.
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,7 @@ class Result:
     fingerprint: str
     params: Params = field(compare=False, repr=False)
     summary: dict[str, Any] = field(compare=False)
+    outputs: Mapping[str, Inferred] = field(default_factory=dict, compare=False, repr=False)
 
 
 @dataclass(frozen=True)
@@ -44,18 +48,35 @@ class Stage:
     """Everything that decides a result, besides the frozen weights, and a name to show.
 
     `options` is a frozen dataclass that is registered as a pytree. Its leaves are traced, so
-    stages that differ only in them are stacked.
+    stages that differ only in them are stacked. The trained model is run on each of `outputs`,
+    and the result keeps its vectors and scores.
     """
 
     name: str = field(compare=False)
-    model: PromptModel
+    model: Model
     loss: Loss
     streams: Mapping[str, Stream]
     schedule: Schedule
     seed: int
     options: Any = None
-    start: Result | None = None  # None starts from the pretrained model.
+    start: Result | Params | None = None  # None starts from the pretrained model.
+    outputs: Mapping[str, Examples] = field(default_factory=dict)
+    keep_params: bool = True
+
+    def first_params(self, frozen: Params) -> Params:
+        if self.start is None:
+            return self.model.init(frozen, self.seed)
+        return self.start.params if isinstance(self.start, Result) else self.start
+
+
+@dataclass(frozen=True)
+class Trained:
+    """What a method returns. `details` are added to metrics.json."""
+
+    model: Model
+    params: Params
+    details: dict[str, Any] = field(default_factory=dict)
 
 
 # A method: it yields stages that can train side by side, and is sent their results in order.
-Plan = Generator[list[Stage], list[Result], Result]
+Plan = Generator[list[Stage], list[Result], Trained]

@@ -1,7 +1,6 @@
 """The one train step, written for one run."""
 
 import functools
-import itertools
 from typing import Any, NamedTuple
 
 import jax
@@ -10,9 +9,10 @@ import optax
 from jax.sharding import Mesh
 from jaxtyping import Array, Bool, Int, PRNGKeyArray
 
+from jaxuda.models.backbone import Model
 from jaxuda.models.peft import Params
-from jaxuda.models.prompt_model import PromptModel
 from jaxuda.training import mesh as meshes
+from jaxuda.training.forward import Forward
 from jaxuda.training.stage import Batches, Loss, Scalar, Schedule
 
 
@@ -27,19 +27,26 @@ class State(NamedTuple):
 
 Metrics = dict[str, Scalar]
 
+_SHARED = "shared"
 
-def learning_rate(schedule: Schedule, step: Int[Array, ""]) -> Scalar:
-    """Linear up, then linear down to 0. optax's own schedules cannot take traced lengths."""
+
+def decay(schedule: Schedule, step: Int[Array, ""]) -> Scalar:
+    """Linear up to 1, then linear down to 0. optax's own schedules cannot take traced lengths."""
     rising = step / jnp.maximum(schedule.warmup_steps, 1)
     falling = (schedule.steps - step) / (schedule.steps - schedule.warmup_steps)
-    return schedule.learning_rate * jnp.where(step < schedule.warmup_steps, rising, falling)
+    return jnp.where(step < schedule.warmup_steps, rising, falling)
 
 
 def _optimizer(schedule: Schedule) -> optax.GradientTransformation:
-    return optax.chain(
-        optax.clip_by_global_norm(schedule.clip_norm),
-        optax.adam(functools.partial(learning_rate, schedule)),
+    def adam(peak: float) -> optax.GradientTransformation:
+        return optax.adam(lambda step: peak * decay(schedule, step))
+
+    rates = {_SHARED: schedule.learning_rate} | schedule.own_rates
+    by_subtree = optax.multi_transform(
+        {name: adam(rate) for name, rate in rates.items()},
+        lambda params: {name: name if name in rates else _SHARED for name in params},
     )
+    return optax.chain(optax.clip_by_global_norm(schedule.clip_norm), by_subtree)
 
 
 def init_state(params: Params, schedule: Schedule, options: Any = None) -> State:
@@ -48,7 +55,7 @@ def init_state(params: Params, schedule: Schedule, options: Any = None) -> State
 
 
 def train_step(
-    model: PromptModel,
+    model: Model,
     loss: Loss,
     state: State,
     frozen: Params,
@@ -59,11 +66,8 @@ def train_step(
     key = jax.random.fold_in(key, state.step)
 
     def objective(params: Params) -> tuple[Scalar, Metrics]:
-        keys = (jax.random.fold_in(key, call) for call in itertools.count())
         progress = state.step / state.schedule.steps
-        return loss(
-            lambda batch: model(frozen, params, batch, next(keys)), batches, state.options, progress
-        )
+        return loss(Forward(model, frozen, params, key), batches, state.options, progress)
 
     (value, terms), grads = jax.value_and_grad(objective, has_aux=True)(state.params)
     updates, opt_state = _optimizer(state.schedule).update(grads, state.opt_state, state.params)
@@ -75,13 +79,18 @@ def train_step(
     metrics = {
         "loss": value,
         "gradient_norm": optax.tree.norm(grads),
-        "learning_rate": learning_rate(state.schedule, state.step),
+        "learning_rate": state.schedule.learning_rate * decay(state.schedule, state.step),
     }
     return optax.tree.where(sound, updated, state)._replace(diverged=~sound), metrics | terms
 
 
 @functools.cache
-def stacked_step(model: PromptModel, loss: Loss, mesh: Mesh) -> jax.stages.Wrapped:
+def stacked_step(model: Model, loss: Loss, mesh: Mesh) -> jax.stages.Wrapped:
     """`train_step` for a stack: all but the frozen weights have a leading axis of runs."""
     step = jax.vmap(functools.partial(train_step, model, loss), in_axes=(0, None, 0, 0))
     return jax.jit(step, donate_argnums=0, out_shardings=meshes.by_run(mesh))
+
+
+@functools.cache
+def stacked_init(mesh: Mesh) -> jax.stages.Wrapped:
+    return jax.jit(jax.vmap(init_state), out_shardings=meshes.by_run(mesh))

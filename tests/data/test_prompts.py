@@ -26,7 +26,7 @@ def test_braces_in_a_text_or_template_stay_text(tokenizer):
 
 def test_answers_are_whole_sequences_with_the_end_token(tokenizer):
     labels = ["billing", "billing refund"]
-    examples = prompt(tokenizer, labels).with_choices(["a", "b"])
+    examples = prompt(tokenizer, labels).unlabelled(["a", "b"])
     expected = [[*tokenizer.ids(label), tokenizer.end] for label in labels] * 2
     assert [list(examples.answers[i]) for i in range(4)] == expected
 
@@ -35,7 +35,7 @@ def test_labels_that_the_model_cannot_spell_are_refused_until_given_words(tokeni
     with pytest.raises(UsageError, match=r"'<1h', '\{1h'.*label_words"):
         prompt(tokenizer, ["<1h", "{1h"])
     named = prompt(tokenizer, ["<1h", "{1h"], words={"<1h": "fast", "{1h": "slow"})
-    assert list(named.with_answers(["a"], ["{1h"]).answers[0][:-1]) == tokenizer.ids("slow")
+    assert list(named.labelled(["a"], ["{1h"]).answers[0][:-1]) == tokenizer.ids("slow")
 
 
 @pytest.mark.parametrize(

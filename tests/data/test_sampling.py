@@ -6,7 +6,7 @@ from jaxuda.config.schema import MaskingConfig
 from jaxuda.data.examples import Examples
 from jaxuda.data.masking import masked_texts
 from jaxuda.data.ragged import Ragged
-from jaxuda.data.sampling import Sampler, Stream
+from jaxuda.data.sampling import Sampler, Stream, class_balanced
 
 
 def numbered(count):
@@ -47,3 +47,11 @@ def test_masks_are_fresh_each_time_and_repeatable(tokenizer):
     masks = drawn(Stream(corpus, 1), range(8))
     assert len({tuple(mask) for mask in masks.values()}) == 8
     assert drawn(Stream(corpus, 1), [5]) == {5: masks[5]}
+
+
+def test_class_balanced_draws_favour_no_class_and_no_row_within_one():
+    labels = (np.arange(100) < 10).astype(int)
+    stream = Stream(numbered(100), 20, chances=class_balanced(labels))
+    counts = np.bincount(np.ravel(list(drawn(stream, range(900)).values())))
+    np.testing.assert_allclose(counts, np.where(labels, 900, 100), rtol=0.35)
+    assert abs(counts[:10].sum() / counts.sum() - 0.5) < 0.01

@@ -20,7 +20,7 @@ def assert_parity(pretrained, make_examples):
     backbone = load_backbone(pretrained)
     model, params, examples = (
         backbone.model,
-        tiny.random_ia3(backbone.model),
+        tiny.random_ia3(backbone),
         make_examples(backbone),
     )
     batch = tiny.pack(examples, (200, 64), spare_rows=1)

@@ -23,7 +23,7 @@ def outputs_and_grads(backbone, batch, key=None):
         outputs = backbone.model(backbone.frozen, params, batch, key)
         return -outputs.scores.mean(), outputs
 
-    grads, outputs = jax.jit(jax.grad(loss, has_aux=True))(tiny.random_ia3(backbone.model))
+    grads, outputs = jax.jit(jax.grad(loss, has_aux=True))(tiny.random_ia3(backbone))
     return outputs.scores, outputs.features, grads
 
 
@@ -72,7 +72,7 @@ def test_bfloat16_is_about_as_accurate_as_pytorchs_and_trains_in_float32(backbon
     assert {x.dtype.name for x in jax.tree.leaves(half.frozen)} == {"bfloat16"}
     assert {x.dtype.name for x in jax.tree.leaves((scores, grads))} == {"float32"}
 
-    peer = Peer(tiny_folder, tiny.random_ia3(backbone.model), dtype=torch.bfloat16)
+    peer = Peer(tiny_folder, tiny.random_ia3(backbone), dtype=torch.bfloat16)
     nll = peer.logits_and_nll(examples)[1]
     nll.mean().backward()
     their_scores = -nll.detach().float().numpy()[:, None]
@@ -91,7 +91,10 @@ def test_dropout_has_its_rate_keeps_the_mean_and_is_independent(rate):
 
 def test_the_papers_model_has_its_published_sizes():
     config = PRESETS["google/t5-v1_1-base"]
-    assert sum(x.size for x in jax.tree.leaves(PromptModel(config).init())) == 104_448
+    assert (
+        sum(x.size for x in jax.tree.leaves(PromptModel(config).init(weight_shapes(config), 0)))
+        == 104_448
+    )
     assert round(sum(x.size for x in jax.tree.leaves(weight_shapes(config))) / 1e6) == 248
 
 
@@ -102,8 +105,11 @@ def test_a_real_model_matches_its_preset_and_holds_up_in_bfloat16():
     full = load_backbone(find_pretrained("google/flan-t5-small"))
     assert full.model.config == PRESETS["google/flan-t5-small"]
     prompt = Prompt(full.tokenizer, ["negative", "positive"], "", {}, 64)
-    batch = tiny.pack(prompt.with_choices(list(tiny.reviews("kitchen").text[:16])), (128, 24))
+    batch = tiny.pack(prompt.unlabelled(list(tiny.reviews("kitchen").text[:16])), (128, 24))
     half = dataclasses.replace(full.model, dtype="bfloat16")
     rounded = jax.tree.map(lambda x: x.astype(jnp.bfloat16), full.frozen)
-    ours = jax.jit(half)(rounded, half.init(), batch).scores
-    assert relative_error(ours, jax.jit(full.model)(full.frozen, half.init(), batch).scores) < 0.05
+    ours = jax.jit(half)(rounded, half.init(rounded, 0), batch).scores
+    assert (
+        relative_error(ours, jax.jit(full.model)(full.frozen, half.init(rounded, 0), batch).scores)
+        < 0.05
+    )

@@ -15,9 +15,10 @@ import jaxuda.data
 from jaxuda.data.examples import Examples
 from jaxuda.data.packing import Widths, fill_rows, plan_rows
 from jaxuda.data.ragged import Ragged
-from jaxuda.models.backbone import hugging_face_name
+from jaxuda.models.peft import init_ia3
 from jaxuda.models.t5 import weight_shapes
 from jaxuda.models.t5_config import T5Config
+from jaxuda.models.t5_family import hugging_face_name
 
 SHAPE = {
     "vocab_size": 704,
@@ -64,9 +65,11 @@ def write_model(folder):
     return folder
 
 
-def random_ia3(model, seed=0):
+def random_ia3(backbone, seed=0):
     rng = np.random.default_rng(seed)
-    return jax.tree.map(lambda x: rng.uniform(0.6, 1.4, x.shape).astype(np.float32), model.init())
+    return jax.tree.map(
+        lambda x: rng.uniform(0.6, 1.4, x.shape).astype(np.float32), init_ia3(backbone.frozen)
+    )
 
 
 def random_examples(count, seed=0, choices=1, longest=20):

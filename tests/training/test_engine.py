@@ -15,6 +15,7 @@ from jaxuda.training.engine import Engine
 from jaxuda.training.fingerprint import fingerprint
 from jaxuda.training.monitor import Monitor
 from jaxuda.training.stacking import Run, Stack
+from jaxuda.training.stage import Trained
 from tests.support import tiny
 from tests.support.compare import change, relative_error
 from tests.support.stages import stage, weighted_loss
@@ -71,7 +72,7 @@ def test_a_stage_starts_from_its_parent_with_a_fresh_optimiser(backbone, tmp_pat
         # The first step of a warm-up has a rate of 0.
         [child] = yield [stage(backbone, steps=3, rate=1e-9, start=parent)]
         assert relative_error(change(child.params), change(parent.params)) < 1e-4
-        return child
+        return Trained(backbone.model, child.params)
 
     [(_, finished)] = engine(tmp_path, backbone).follow([plan()])
     assert [summary["steps"] for summary in finished.stages] == [8, 3]
@@ -129,7 +130,9 @@ def test_a_loss_that_is_not_finite_stops_and_keeps_the_last_good_checkpoint(
 
     name = fingerprint(backbone.revision, broken)
     with Checkpoints(tmp_path / "checkpoints", [name]) as saves:
-        step, state, _ = saves.restore(Stack([Run(name, broken)], jax.devices()[:1]).first_state())
+        step, state, _ = saves.restore(
+            Stack([Run(name, broken)], jax.devices()[:1]).first_state(backbone.frozen)
+        )
         assert str(saves.latest()) in str(failure)
     assert (step, bool(state.diverged[0])) == (4, False)
     assert all(np.isfinite(x).all() for x in jax.tree.leaves((state.params, state.opt_state)))

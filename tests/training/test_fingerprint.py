@@ -7,7 +7,7 @@ from jaxuda.data.domains import Domain
 from jaxuda.data.prompts import Prompt
 from jaxuda.data.sampling import Stream
 from jaxuda.methods import METHODS
-from jaxuda.methods.source_only import answer_loss
+from jaxuda.methods.source_only import supervised_loss
 from jaxuda.methods.task import Task
 from jaxuda.training.fingerprint import fingerprint
 from jaxuda.training.stage import Result
@@ -24,7 +24,7 @@ def test_whatever_decides_a_result_changes_the_fingerprint(backbone):
         stage(backbone, rate=0.02),
         stage(backbone, weight=2.0),
         stage(backbone, start=Result("parent", {}, {})),
-        dataclasses.replace(base, loss=answer_loss),
+        dataclasses.replace(base, loss=supervised_loss),
         dataclasses.replace(base, streams=other_data),
         dataclasses.replace(base, model=dataclasses.replace(base.model, dtype="bfloat16")),
     ]
@@ -43,7 +43,7 @@ def test_stages_are_shared_across_targets_and_directions(backbone):
 
     def first_stage(method, source, target, **settings):
         task = Task((source,), target.texts, prompt, backbone.model, freeze(settings))
-        return fingerprint(next(METHODS[method](task)))
+        return fingerprint(next(METHODS[method].plan(task)))
 
     assert first_stage("feuda", a, b) == first_stage("feuda", b, a) != first_stage("feuda", a, c)
     logged = {"train.log_every": 3, "mesh.max_devices": 2}

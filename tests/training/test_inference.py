@@ -12,11 +12,11 @@ from tests.support import tiny
 def test_every_row_is_scored_once_and_in_order(backbone, monkeypatch, count, choices, devices):
     monkeypatch.setattr(inference, "_PLANNED_AT_ONCE", 150)
     examples = tiny.random_examples(count, choices=choices, longest=70)
-    model, params = backbone.model, tiny.random_ia3(backbone.model)
+    model, params = backbone.model, tiny.random_ia3(backbone)
     mesh = make_mesh(jax.devices()[:devices])
-    compiled = inference._scores._cache_size()
-    ours = inference.score_choices(model, backbone.frozen, params, examples, mesh)
-    assert inference._scores._cache_size() <= compiled + 1
+    compiled = inference._predict._cache_size()
+    ours = inference.infer(model, backbone.frozen, params, examples, mesh).scores
+    assert inference._predict._cache_size() <= compiled + 1
 
     unpacked = fill_rows(examples, [[i] for i in range(count)], Widths(*examples.longest()), count)
     np.testing.assert_allclose(ours, jax.jit(model)(backbone.frozen, params, unpacked).scores, 1e-5)

@@ -10,7 +10,7 @@ import pytest
 from flax.traverse_util import flatten_dict
 
 from jaxuda.data.sampling import Sampler
-from jaxuda.methods.source_only import answer_loss
+from jaxuda.methods.source_only import supervised_loss
 from jaxuda.models.backbone import load_backbone
 from jaxuda.models.hub import find_pretrained
 from jaxuda.training.mesh import make_mesh
@@ -28,7 +28,7 @@ def stack_of(stages, devices=1):
 def train(backbone, stages, devices=1, update=None):
     """Each run's losses, and its change of parameters."""
     stack = stack_of(stages, devices)
-    state, feed, keys, losses = stack.first_state(), stack.feed(), stack.keys(), []
+    state, feed, keys, losses = stack.first_state(backbone.frozen), stack.feed(), stack.keys(), []
     for step in range(stack.steps):
         arguments = state, backbone.frozen, feed.load(step).batches, keys
         state, metrics = (update or stack.step_function())(*arguments)
@@ -87,7 +87,7 @@ def test_the_devices_really_split_the_work_and_the_state_is_donated(backbone, st
     flops = {}
     for devices in (1, 2):
         stack = stack_of(stages[:1], devices)
-        state = stack.first_state()
+        state = stack.first_state(backbone.frozen)
         arguments = state, backbone.frozen, stack.feed().load(0).batches, stack.keys()
         flops[devices] = stack.step_function().lower(*arguments).compile().cost_analysis()["flops"]
         stack.step_function()(*arguments)
@@ -100,11 +100,13 @@ def test_training_follows_pytorch_with_clipping_on_the_trainable_tree_alone(tiny
 
     backbone = load_backbone(find_pretrained(str(tiny_folder)), dropout=0.0)
     schedule = Schedule(steps=8, learning_rate=0.02, warmup_steps=2, clip_norm=0.05)
-    ours = dataclasses.replace(stage(backbone), loss=answer_loss, options=None, schedule=schedule)
+    ours = dataclasses.replace(
+        stage(backbone), loss=supervised_loss, options=None, schedule=schedule
+    )
     [samplers] = stack_of([ours]).feed()._samplers.values()
     sampler: Sampler = samplers[0]
 
-    peer = Peer(tiny_folder, backbone.model.init())
+    peer = Peer(tiny_folder, backbone.model.init(backbone.frozen, 0))
     peer.start_training(0.02, warmup_steps=2, steps=8)
     losses = [peer.train_step(sampler.batch(step), clip_norm=0.05) for step in range(8)]
     vectors = {path: vector.detach().numpy() for path, vector in peer.vectors.items()}
@@ -121,3 +123,12 @@ def test_more_memory_holds_more_runs(backbone, stages):
     fit = functools.partial(runs_that_fit, Run("", stages[0]), backbone.frozen, jax.devices()[0])
     assert fit(memory=1) == 1
     assert 10 < fit(memory=2**30) == pytest.approx(fit(memory=2**31) / 2, abs=1)
+
+
+def test_a_subtree_can_have_its_own_rate(backbone):
+    base = stage(backbone)
+    schedule = Schedule(1, 0.01, warmup_steps=0, clip_norm=1.0, own_rates={"decoder": 0.001})
+    [(_, changes)] = train(backbone, [dataclasses.replace(base, schedule=schedule)])
+    # Adam's first step moves a parameter by its rate.
+    largest = {name: max(abs(x).max() for x in jax.tree.leaves(t)) for name, t in changes.items()}
+    assert largest == pytest.approx({"encoder": 0.01, "decoder": 0.001}, rel=1e-3)

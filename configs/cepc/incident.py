@@ -1,0 +1,38 @@
+"""CEPC on the Incident tweets, with the paper's settings. Needs an accelerator.
+
+python launch.py --config configs/cepc/incident.py
+
+The sources are the other three domains. Choose the target with --config.data.target: explosion,
+flood, hurricane or quake. The paper averages five seeds: --config.sweep.seeds=0,1,2,3,4
+"""
+
+from ml_collections import ConfigDict
+
+import jaxuda
+
+
+def get_config() -> ConfigDict:
+    config = jaxuda.get_config()
+    config.method = "cepc"
+    config.cepc.recipe = "paper"
+    config.cepc.lambdas = [1.0, 0.1, 0.01, 0.001, 0.0001]
+    config.cepc.alpha = 0.9
+
+    config.data.benchmark = "incident"
+    config.data.target = "flood"
+    config.data.positive_label = "positive"
+    config.data.holdout = 0.0
+    config.data.max_length = 160
+
+    config.model.name = "google-bert/bert-base-uncased"
+    config.model.peft = "none"
+    config.model.head = "tanh"
+
+    config.train.steps = None
+    config.train.epochs = 3
+    config.train.batch_size = 50
+    config.train.balance_classes = True
+    config.train.learning_rate = 5e-5
+    config.train.warmup = 0.0
+    config.train.clip_norm = 1.0
+    return config

@@ -1,0 +1,48 @@
+"""BERT's tokenizer, from `tokenizer.json` or from `vocab.txt`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import tokenizers
+from tokenizers.implementations import BertWordPieceTokenizer
+
+from jaxuda.errors import UsageError
+from jaxuda.storage import read_json
+
+FILES = ("tokenizer.json", "vocab.txt")
+SETTINGS = "tokenizer_config.json"  # Says whether a `vocab.txt` is for lower case.
+
+
+class WordPiece:
+    """Turns text into ids. No text gives a control token: `[SEP]` in a tweet stays text."""
+
+    def __init__(self, backend: tokenizers.Tokenizer) -> None:
+        backend.no_padding()
+        backend.no_truncation()
+        backend.encode_special_tokens = True
+        self._backend = backend
+        self.size = backend.get_vocab_size()
+        self.start, self.end = backend.encode("").ids
+
+    def ids(self, texts: Sequence[str]) -> list[list[int]]:
+        """Without the start and end tokens."""
+        encodings = self._backend.encode_batch_fast(list(texts), add_special_tokens=False)
+        # A few BERTs have a SentencePiece vocabulary, in which `</s>` can match as a piece.
+        return [[i for i in one.ids if i not in (self.start, self.end)] for one in encodings]
+
+
+def load_wordpiece(folder: Path) -> WordPiece:
+    path = next(folder / name for name in FILES if (folder / name).is_file())
+    try:
+        if path.suffix == ".json":
+            return WordPiece(tokenizers.Tokenizer.from_file(str(path)))
+        settings = read_json(folder / SETTINGS) if (folder / SETTINGS).is_file() else {}
+        built = BertWordPieceTokenizer(
+            str(path),
+            lowercase=settings.get("do_lower_case", True),
+            strip_accents=settings.get("strip_accents"),
+            handle_chinese_chars=settings.get("tokenize_chinese_chars", True),
+        )
+        return WordPiece(tokenizers.Tokenizer.from_str(built.to_str()))
+    except Exception as error:  # tokenizers raises nothing narrower.
+        raise UsageError(f"Cannot read {path} as a BERT tokenizer: {error!r}") from error

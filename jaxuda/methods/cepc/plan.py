@@ -1,0 +1,83 @@
+"""CEPC from start to finish."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from jaxuda.data.examples import Examples
+from jaxuda.methods.cepc.objective import Pairing, cepc_loss
+from jaxuda.methods.cepc.recipes import RECIPES
+from jaxuda.methods.cepc.routing import Routing, capacity_terms, cost_terms
+from jaxuda.methods.cepc.selection import alignment, pseudo_labels, select_lambdas
+from jaxuda.methods.source_only import classification
+from jaxuda.methods.task import Task
+from jaxuda.models.head_model import HEADS, Ensemble
+from jaxuda.training.stage import Plan, Stage, Trained
+
+
+def cepc(task: Task) -> Plan:
+    config = task.config.cepc
+    recipe = RECIPES[config.recipe]
+    target = task.codec.unlabelled(task.target_texts)
+
+    # Sources with equal λ share an encoder, and each encoder has a medium head.
+    lambdas, aligned = yield from select_lambdas(task)
+    distinct = list(dict.fromkeys(lambdas))
+    encoders = tuple(distinct.index(weight) for weight in lambdas)
+    ensemble = Ensemble((*encoders, *range(len(distinct))))
+
+    cost = unused = np.zeros((len(lambdas), len(target)))
+    if config.use_cost:
+        cost = cost_terms((yield _alone(task, target)), recipe)
+    routing = Routing(capacity_terms(aligned) if config.use_capacity else unused, cost)
+    stored = np.array([pseudo_labels(result) for result in aligned])
+    routed = target.with_values(
+        teacher=routing.teachers, teacher_label=stored[routing.teachers, np.arange(len(target))]
+    )
+
+    streams = {f"source_{i}": task.labelled(source) for i, source in enumerate(task.sources)}
+    streams["target"] = task.stream(routed)
+    options = Pairing(tuple(alignment(task, weight) for weight in lambdas), config.alpha, recipe)
+    model = dataclasses.replace(task.head_model, ensemble=ensemble)
+    [result] = yield [task.stage("cepc_paired", cepc_loss, streams, model=model, options=options)]
+
+    params = result.params
+    if recipe.majority:  # The medium heads have done their work.
+        model = dataclasses.replace(model, ensemble=Ensemble(encoders, majority=True))
+        params = params | {HEADS: {str(i): params[HEADS][str(i)] for i in range(len(encoders))}}
+    return Trained(model, params, {"cepc": _details(task, lambdas, encoders, routing)})
+
+
+def _alone(task: Task, target: Examples) -> list[Stage]:
+    return [
+        classification(
+            task,
+            f"cepc_source{i}_alone",
+            source,
+            outputs={"source": task.codec.unlabelled(source.texts), "target": target},
+            keep_params=False,
+        )
+        for i, source in enumerate(task.sources)
+    ]
+
+
+def _details(
+    task: Task, lambdas: list[float], encoders: tuple[int, ...], routing: Routing
+) -> dict[str, Any]:
+    def spread(terms: np.ndarray) -> dict[str, float]:
+        return {"mean": float(terms.mean()), "std": float(terms.std())}
+
+    sources = [
+        {
+            "name": source.name,
+            "lambda": lambdas[i],
+            "encoder": encoders[i],
+            "teaches": float(np.mean(routing.teachers == i)),
+            "capacity_term": spread(routing.capacity[i]),
+            "cost_term": spread(routing.cost[i]),
+        }
+        for i, source in enumerate(task.sources)
+    ]
+    groups = [[s["name"] for s in sources if s["encoder"] == e] for e in sorted(set(encoders))]
+    return {"recipe": task.config.cepc.recipe, "sources": sources, "encoders": groups}

@@ -1,0 +1,111 @@
+"""MDDA (Zhao et al. 2020): for each source, an adversarial target encoder and a distilled head."""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import scipy.special
+from jaxtyping import Array, Float
+
+from jaxuda.data.examples import LABEL, Examples
+from jaxuda.methods.source_only import classification
+from jaxuda.methods.task import Task
+from jaxuda.models.head_model import ENCODERS, HEADS, Ensemble
+from jaxuda.models.peft import Params
+from jaxuda.models.perceptron import init_perceptron, perceptron
+from jaxuda.training.stage import Batches, Forward, Plan, Result, Scalar, Stage, Trained
+
+_CRITIC = "critic"
+_CRITIC_WIDTH = 256
+_GRADIENT_PENALTY = 10
+
+
+def critic(params: Params, vectors: Float[Array, "... width"]) -> Float[Array, "..."]:
+    return perceptron(params, vectors, jax.nn.leaky_relu)[..., 0]
+
+
+def adversarial_loss(
+    model: Forward, batches: Batches, options: None, progress: Scalar
+) -> tuple[Scalar, dict[str, Scalar]]:
+    """The critic widens the Wasserstein estimate, and the target's encoder narrows it."""
+    judge, fixed = model.params[_CRITIC], jax.lax.stop_gradient
+    source, target = batches["source"].values["vector"], model(batches["target"]).features
+    distance = critic(judge, source).mean() - critic(judge, fixed(target)).mean()
+    share = jax.random.uniform(model.key(), (len(source), 1))
+    slopes = jax.grad(lambda x: critic(judge, x).sum())(
+        share * source + (1 - share) * fixed(target)
+    )
+    penalty = jnp.square(optax.safe_norm(slopes, 1e-12, axis=1) - 1).mean()
+    fooling = -critic(fixed(judge), target).mean()
+    return _GRADIENT_PENALTY * penalty - distance + fooling, {"divergence": distance}
+
+
+def head_loss(
+    model: Forward, batches: Batches, options: None, progress: Scalar
+) -> tuple[Scalar, dict[str, Scalar]]:
+    values = batches["source"].values
+    logits = model.logits(values["vector"])
+    return optax.softmax_cross_entropy_with_integer_labels(logits, values[LABEL]).mean(), {}
+
+
+def mdda(task: Task) -> Plan:
+    labelled = [task.codec.labelled(source.texts, source.labels) for source in task.sources]
+    pretrained = yield [
+        classification(task, f"mdda_source{i}", source, outputs={"source": labelled[i]})
+        for i, source in enumerate(task.sources)
+    ]
+    # A source's encoder is now fixed, so its stored vectors stand in for its texts.
+    encoded = [
+        dataclasses.replace(examples, inputs=examples.inputs.truncate(1)).with_values(
+            vector=result.outputs["source"].features
+        )
+        for examples, result in zip(labelled, pretrained, strict=True)
+    ]
+    adapted = yield [_adapt(task, i, encoded[i], result) for i, result in enumerate(pretrained)]
+
+    distances, distilling = [], []
+    for i, result in enumerate(adapted):
+        source, target = (
+            np.asarray(critic(result.params[_CRITIC], jnp.asarray(vectors)))
+            for vectors in (encoded[i].values["vector"], result.outputs["target"].features)
+        )
+        distances.append(float(source.mean() - target.mean()))
+        by_nearness = np.argsort(np.abs(source - target.mean()), kind="stable")
+        nearest = encoded[i].take(by_nearness[: (len(source) + 1) // 2])
+        streams = {"source": task.stream(nearest, nearest.values[LABEL])}
+        start = {HEADS: result.params[HEADS]}
+        distilling.append(task.stage(f"mdda_distil{i}", head_loss, streams, start=start))
+    distilled = yield distilling
+
+    weights = tuple(scipy.special.softmax(-np.square(distances) / 2).tolist())
+    ensemble = Ensemble(tuple(range(len(weights))), weights)
+    params = {
+        part: {str(i): result.params[part]["0"] for i, result in enumerate(results)}
+        for part, results in ((ENCODERS, adapted), (HEADS, distilled))
+    }
+    sources = [
+        {"name": source.name, "wasserstein": distances[i], "weight": weights[i]}
+        for i, source in enumerate(task.sources)
+    ]
+    model = dataclasses.replace(task.head_model, ensemble=ensemble)
+    return Trained(model, params, {"mdda": {"sources": sources}})
+
+
+def _adapt(task: Task, index: int, source: Examples, pretrained: Result) -> Stage:
+    model, config = task.head_model, task.config
+    sizes = model.config.width, _CRITIC_WIDTH, _CRITIC_WIDTH, 1
+    judge = init_perceptron(sizes, np.random.default_rng(config.seed))
+    rates = {_CRITIC: config.alignment.critic_learning_rate}
+    target = task.codec.unlabelled(task.target_texts)
+    return task.stage(
+        f"mdda_adapt{index}",
+        adversarial_loss,
+        {"source": task.stream(source, source.values[LABEL]), "target": task.stream(target)},
+        # The source's vectors have no dropout, so the critic would learn to look for its noise.
+        model=dataclasses.replace(model, config=model.config.with_dropout(0.0)),
+        schedule=dataclasses.replace(task.schedule(), own_rates=rates),
+        start=pretrained.params | {_CRITIC: judge},
+        outputs={"target": target},
+    )

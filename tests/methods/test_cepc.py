@@ -1,0 +1,262 @@
+import dataclasses
+import json
+import math
+import re
+import signal
+
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+
+import jaxuda
+from jaxuda.methods.alignment import Alignment
+from jaxuda.methods.cepc.objective import Pairing, cepc_loss
+from jaxuda.methods.cepc.recipes import RECIPES
+from jaxuda.methods.cepc.routing import Routing, cost_terms
+from jaxuda.methods.cepc.search import agreement, search
+from jaxuda.models.head_model import Ensemble
+from jaxuda.models.param_files import load_params
+from jaxuda.training.forward import Forward
+from jaxuda.training.inference import Inferred
+from jaxuda.training.stage import Result
+from tests.support import naive, tiny, tiny_bert
+from tests.support.processes import python
+from tests.support.tiny_bert import domain
+
+CUES = {"good": "up", "bad": "down"}
+
+
+def labels(*sources):
+    """Each source's pseudo-labels at each λ, written as digits."""
+    return np.array([[list(map(int, row)) for row in source.split()] for source in sources])
+
+
+def test_agreement_on_a_worked_case():
+    # The positive class's F1 is 2/3 for two pairs, and 0 for the third. Each counts twice.
+    assert agreement(labels("1100 1000 0100")[0], 2, 1) == pytest.approx(2 * (4 / 3) / 2)
+    # Macro-F1 over three classes: 1, 2/3 and 0.
+    assert agreement(labels("012 011")[0], 3, None) == pytest.approx(2 * 5 / 9)
+
+
+@pytest.mark.parametrize(
+    ("sources", "chosen"),
+    [
+        # Each starts at the λ whose share of positives is nearest its own, 1/4.
+        (["11111100 11000000", "11000000 11110000"], [1, 0]),
+        # Equal distances keep the grid's order, and a move that gains nothing is not made.
+        (["11000000 11000000", "11000000 11000000"], [0, 0]),
+        # The first's next value gains most: F1 goes from 0 to 0.8, against 0.4.
+        (["00000011 11100000", "11000000 00110010"], [1, 0]),
+        # Two moves in a row, each of which gains.
+        (["00000011 10000011 11000011", "11000000 00111100 00111110"], [2, 0]),
+        # It is greedy: a good value behind a useless one is not reached.
+        (["00000011 00000111 11110000", "11000000 00111000 00111000"], [0, 0]),
+    ],
+)
+def test_the_search_on_worked_cases(sources, chosen):
+    assert search(labels(*sources), np.array([[0.75, 0.25]] * 2), positive=1) == chosen
+
+
+@pytest.mark.parametrize(("size", "chosen"), [(300, [1, 0]), (500, [0, 0])])
+def test_the_search_stops_at_a_gain_of_half_a_percent(size, chosen):
+    # Swapping one of n positives for the right one gains 2/n.
+    right, near = np.arange(1000) < size, (np.arange(1000) > 0) & (np.arange(1000) <= size)
+    shares = np.array([[1 - size / 1000, size / 1000]] * 2)
+    assert search(np.array([[near, right], [right, ~right]], int), shares, 1) == chosen
+
+
+@pytest.mark.parametrize("name", RECIPES)
+def test_scores_are_compared_as_logarithms(name):
+    rng = np.random.default_rng(0)
+    vectors = [scale * rng.normal(size=(2, 9, 4)) for scale in (0.01, 0.02)]
+    results = [
+        Result("", {}, {}, {"source": Inferred(s, s), "target": Inferred(t, t)}) for s, t in vectors
+    ]
+    costs = np.array([naive.transformation_cost(*pair, name == "released") for pair in vectors])
+    terms = cost_terms(results, RECIPES[name])
+    np.testing.assert_allclose(terms, {"paper": 1, "released": costs.max()}[name] / costs, 1e-4)
+    assert name == "released" or terms.min() > 710  # Its exponential would overflow.
+    capacity = np.zeros((2, 9))
+    capacity[1, 3] = 2 * terms.max()
+    assert Routing(capacity, terms).teachers.tolist() == [0, 0, 0, 1, 0, 0, 0, 0, 0]
+
+
+@pytest.fixture(scope="module")
+def paired(bert):
+    """Three sources, of which the first two share an encoder. Source 2 teaches every row."""
+    config, ensemble = bert.model.config.with_dropout(0), Ensemble((0, 0, 1, 0, 1))
+    model = dataclasses.replace(
+        bert.model, config=config, peft="none", classes=3, ensemble=ensemble
+    )
+    rng = np.random.default_rng(0)
+    params = jax.tree.map(lambda x: x + 0.1 * rng.normal(size=x.shape), model.init(bert.frozen, 0))
+    examples = tiny_bert.random_examples(24).with_values(
+        teacher=np.full(24, 2), teacher_label=np.arange(24) % 3
+    )
+    names = ["source_0", "source_1", "source_2", "target"]
+    batches = {
+        n: tiny.pack(examples.take(np.arange(i, 24, 4)), (128, 0)) for i, n in enumerate(names)
+    }
+
+    def loss(params, name):
+        recipe = RECIPES[name]
+        options = Pairing(tuple(Alignment(recipe.divergence, w) for w in (9, 9, 4)), 0.9, recipe)
+        return cepc_loss(Forward(model, {}, params, jax.random.key(0)), batches, options, 0.1)
+
+    return model, params, batches, loss
+
+
+@pytest.mark.parametrize("name", RECIPES)
+def test_the_loss_is_equation_15(paired, name):
+    model, params, batches, loss = paired
+    run = jax.jit(model, static_argnames="head")
+    target = [jax.device_get(run({}, params, batches["target"], head=h)) for h in range(5)]
+    logits, routed, expected = (
+        np.array([t.scores for t in target], float),
+        batches["target"].values,
+        0,
+    )
+    for i, weight in enumerate((9, 9, 4)):
+        source = jax.device_get(run({}, params, batches[f"source_{i}"], head=i))
+        expected += source.nll.mean() + weight * naive.coral(
+            source.features, target[i].features, name == "released"
+        )
+    alpha, medium = 0.9 * 2 / (1 + math.exp(1)), naive.medium_loss(logits[:3], logits[3:])
+    if name == "paper":
+        expected += alpha * naive.pairwise_kl(logits[:3], routed["teacher"]) + medium
+    else:
+        taught = naive.teacher_cross_entropy(logits[:3], routed["teacher"], routed["teacher_label"])
+        expected += (alpha * taught + medium) / math.log(2)
+    assert jax.jit(loss, static_argnums=1)(params, name)[0] == pytest.approx(expected, rel=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("term", "encoders", "heads"),
+    [("divergence", {"0"}, {"0", "1"}), ("medium", {"0", "1"}, {"3", "4"})],
+)
+def test_no_gradient_reaches_a_teacher(paired, term, encoders, heads):
+    _, params, _, loss = paired
+    grads = jax.jit(jax.grad(lambda params: loss(params, "paper")[1][term]))(params)
+    moved = {
+        part: {name for name, tree in trees.items() if any(x.any() for x in jax.tree.leaves(tree))}
+        for part, trees in grads.items()
+    }
+    assert moved == {"encoders": encoders, "heads": heads}
+
+
+@pytest.mark.parametrize(
+    ("recipe", "heads"), [("paper", 3), pytest.param("released", 5, marks=pytest.mark.slow)]
+)
+def test_a_shared_encoder_is_one_set_of_parameters(adapt, tmp_path, recipe, heads):
+    cues = CUES | {"fair": "level"}
+    sources = [domain(place, cues) for place in ("kitchen", "concert", "the")]
+    keys = {"cepc.recipe": recipe, "cepc.given_lambdas": [0.1, 0.01, 0.1]}
+    model = adapt("cepc", keys, cues, sources, workdir=tmp_path)
+    params, details = load_params(tmp_path / "model/params.safetensors"), model.metrics["cepc"]
+    assert (len(params["encoders"]), len(params["heads"])) == (2, heads)
+    assert details["encoders"] == [["source 1", "source 3"], ["source 2"]]
+    assert [source["lambda"] for source in details["sources"]] == [0.1, 0.01, 0.1]
+    assert sum(source["teaches"] for source in details["sources"]) == pytest.approx(1)
+    assert len(model.metrics["stages"]) == 3 + 3 + 1
+    assert model.metrics["source"]["accuracy"] > 0.9
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("recipe", RECIPES)
+def test_routing_finds_each_sources_region_and_pairing_beats_none(adapt, recipe, monkeypatch):
+    """Loud is bad in a kitchen and good at a concert. The target has both places."""
+    kitchen = domain("kitchen", {"loud": "down", "quiet": "up"}, 200)
+    concert = domain("concert", {"loud": "up", "quiet": "down"}, 200)
+    routings = []
+    monkeypatch.setattr(
+        "jaxuda.methods.cepc.plan._details", lambda *parts: routings.append(parts[-1])
+    )
+
+    def accuracy(alpha):
+        keys = {"cepc.recipe": recipe, "cepc.given_lambdas": [1e-3, 1e-4], "cepc.alpha": alpha}
+        # A frozen backbone keeps the place in the vectors, where the density ratio can see it.
+        keys |= {"model.peft": "ia3", "model.dropout": 0, "train.learning_rate": 0.02}
+        # At this width, the paper's 1 / cost is a large constant bias between the sources.
+        keys |= {"train.steps": 400, "cepc.use_cost": recipe == "released"}
+        model = adapt("cepc", keys, sources=[kitchen, concert], target=kitchen + concert)
+        return model.metrics["target"]["accuracy"]
+
+    with_pairing, without = accuracy(0.9), accuracy(0)
+    assert np.mean(routings[0].teachers == np.repeat([0, 1], 200)) > 0.9
+    assert with_pairing > max(0.9, without + 0.1)
+
+
+@pytest.mark.slow
+def test_the_ablations_share_the_grid_which_stacks_and_keeps_no_weights(bert_settings, tmp_path):
+    for place in ("kitchen", "concert", "garden"):
+        pd.DataFrame(domain(place, CUES), columns=["text", "label"]).to_csv(
+            tmp_path / f"{place}.csv"
+        )
+    data = {
+        "data.source": [tmp_path / "kitchen.csv", tmp_path / "concert.csv"],
+        "data.target": tmp_path / "garden.csv",
+    }
+    grid = {"cepc.use_capacity": [True, False], "cepc.use_cost": [True, False]}
+    keys = {"method": "cepc", "sweep.grid": grid, "mesh.max_stack": 2, "train.steps": 4}
+    runs = jaxuda.run(bert_settings | data | keys, tmp_path / "run")
+    for run in runs:
+        first = run["cepc"]["sources"][0]
+        assert bool(first["capacity_term"]["std"]) == run["swept"]["cepc.use_capacity"]
+        assert bool(first["cost_term"]["mean"]) == run["swept"]["cepc.use_cost"]
+    stages = {s["fingerprint"]: s for run in runs for s in run["stages"] if "lambda" in s["name"]}
+    assert [stage["stacked_runs"] for stage in stages.values()] == [2] * 4
+    assert not any(
+        load_params(tmp_path / "run/stages" / name / "params.safetensors") for name in stages
+    )
+
+
+@pytest.mark.slow
+def test_meta_targets_choose_lambda_by_the_other_sources_labels(adapt):
+    # So large a λ drowns the classification loss.
+    model = adapt("cepc", {"cepc.selection": "meta_target", "cepc.lambdas": [1e9, 0.01]})
+    assert [source["lambda"] for source in model.metrics["cepc"]["sources"]] == [0.01, 0.01]
+    assert sum("_to" in stage["name"] for stage in model.metrics["stages"]) == 4
+
+
+def test_a_ramp_starts_lambda_at_zero(paired):
+    model, params, batches, _ = paired
+    sides = [jax.jit(model)({}, params, batches[name]) for name in ("source_0", "target")]
+    for progress in (0.0, 0.3):
+        weighted, plain = Alignment("coral", 2.0, ramp=True).penalty(*sides, progress)
+        np.testing.assert_allclose(weighted, 2 * math.tanh(5 * progress) * plain, rtol=1e-5)
+
+
+@pytest.mark.slow
+def test_a_run_killed_in_the_grid_repeats_no_finished_stage(bert_folder, tmp_path):
+    for place in ("kitchen", "concert", "garden"):
+        pd.DataFrame(domain(place, CUES), columns=["text", "label"]).to_csv(
+            tmp_path / f"{place}.csv"
+        )
+    flags = [
+        "adapt",
+        "--method=cepc",
+        "--model",
+        bert_folder,
+        "--steps=8",
+        "--target",
+        tmp_path / "garden.csv",
+    ]
+    flags += ["--source", tmp_path / "kitchen.csv", "--source", tmp_path / "concert.csv"]
+    flags += ["--config.cepc.lambdas=1,0.01", "--config.train.checkpoint_every=2", "--workdir"]
+    whole, broken = tmp_path / "whole", tmp_path / "broken"
+    assert python("launch.py", *flags, whole).returncode == 0
+    killed = python("-m", "tests.support.killed", "SIGKILL", "step", 2 * 8 + 6, *flags, broken)
+    assert killed.returncode == -signal.SIGKILL
+    finished = {json.loads(path.read_text())["name"] for path in broken.glob("stages/*/stage.json")}
+    assert finished == {"cepc_source0_lambda1", "cepc_source0_lambda0.01"}
+
+    again = python("launch.py", *flags, broken)
+    assert re.search("Resuming cepc_source1_lambda1 at step [24]", again.stderr), again.stderr
+    assert not any(name in again.stderr for name in finished)
+    for name in ("model/params.safetensors", "predictions.csv"):
+        assert (broken / name).read_bytes() == (whole / name).read_bytes()
+    predicted = python(
+        "launch.py", "predict", "--workdir", broken, "--input", tmp_path / "garden.csv"
+    )
+    assert predicted.stdout == (whole / "predictions.csv").read_text()

@@ -1,0 +1,168 @@
+"""BERT against transformers and peft."""
+
+import dataclasses
+import shutil
+
+import jax
+import numpy as np
+import pytest
+import safetensors.numpy
+from flax import serialization
+from flax.traverse_util import flatten_dict, unflatten_dict
+from huggingface_hub import hf_hub_download
+
+from jaxuda.data.plain import Plain
+from jaxuda.data.wordpiece import load_wordpiece
+from jaxuda.models.backbone import load_backbone
+from jaxuda.models.bert_config import PRESETS
+from jaxuda.models.bert_family import hugging_face_name
+from jaxuda.models.head_model import Ensemble
+from jaxuda.models.hub import find_pretrained
+from tests.support import tiny, tiny_bert
+from tests.support.compare import relative_error
+
+REAL = list(PRESETS)
+TEXTS = [*tiny.reviews("concerts").text[:6], "Café WÖRDS, 東京 #tag"]
+
+
+def assert_parity(pretrained, examples, tuning="none"):
+    import peft
+    import torch
+    import transformers
+
+    backbone = load_backbone(pretrained)
+    model = dataclasses.replace(backbone.model, peft=tuning, classes=3)
+    params = model.init(backbone.frozen, seed=0)
+    if tuning == "ia3":
+        params["encoders"]["0"] = tiny.random_ia3(backbone)
+    batch = tiny.pack(examples, (64, 0), spare_rows=1)
+    assert len(batch.inputs) < len(examples)
+
+    def loss(params, frozen):
+        outputs = model(frozen, params, batch)
+        return outputs.nll.mean(), (model.encode(frozen, params, batch)[0], outputs)
+
+    grads, (states, outputs) = jax.jit(jax.grad(loss, has_aux=True))(params, backbone.frozen)
+
+    theirs = transformers.BertForSequenceClassification.from_pretrained(
+        pretrained.folder, num_labels=3
+    ).eval()
+    head, encoder = params["heads"]["0"]["layer_0"], flatten_dict(params["encoders"]["0"])
+    theirs.classifier.weight.data = torch.tensor(head["kernel"].T.copy())
+    theirs.classifier.bias.data = torch.tensor(head["bias"])
+    names = {path: hugging_face_name(path) for path in encoder}
+    if tuning == "ia3":
+        output = r".*layer\.\d+\.output\.dense"
+        config = peft.IA3Config(
+            target_modules=f".*key|.*value|{output}", feedforward_modules=output
+        )
+        peft.inject_adapter_in_model(config, theirs)
+        names = {path: name.replace("weight", "ia3_l.default") for path, name in names.items()}
+        for path, name in names.items():
+            vector = theirs.bert.get_parameter(name)
+            vector.data = torch.tensor(encoder[path]).reshape(vector.shape)
+
+    rows = [torch.tensor(examples.inputs[i], dtype=torch.long) for i in range(len(examples))]
+    ids = torch.nn.utils.rnn.pad_sequence(rows, batch_first=True)
+    labels = torch.tensor(examples.values["label"], dtype=torch.long)
+    reference = theirs(ids, attention_mask=ids > 0, labels=labels, output_hidden_states=True)
+    reference.loss.backward()
+    for i, row in enumerate(rows):
+        expected = reference.hidden_states[-1][i, : len(row)].detach().numpy()
+        assert relative_error(np.asarray(states)[batch.input_segments == i + 1], expected) < 1e-4
+    assert relative_error(outputs.scores, reference.logits.detach().numpy()) < 1e-4
+    assert float(outputs.nll.mean()) == pytest.approx(reference.loss.item(), rel=1e-4)
+    their_grads = {path: theirs.bert.get_parameter(n).grad.numpy() for path, n in names.items()}
+    their_grads = {path: g.T if path[-1] == "kernel" else g for path, g in their_grads.items()}
+    assert relative_error(flatten_dict(grads["encoders"]["0"]), their_grads) < 1e-4
+
+
+@pytest.mark.parametrize("tuning", ["none", "ia3"])
+def test_a_tiny_model_as_transformers_saves_it(tmp_path, tuning):
+    import torch
+    import transformers
+
+    torch.manual_seed(0)
+    config = transformers.BertConfig(**tiny_bert.SHAPE | {"num_hidden_layers": 2})
+    model = transformers.BertForPreTraining(config)
+    for weight in model.parameters():
+        weight.data += 0.2 * torch.randn_like(weight)  # Biases start as zeros.
+    model.save_pretrained(tmp_path)
+    tiny_bert.write_tokenizer(tmp_path)
+    assert_parity(find_pretrained(str(tmp_path)), tiny_bert.random_examples(7), tuning)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", REAL)
+def test_real_checkpoints(name):
+    pretrained = find_pretrained(name)
+    assert load_backbone(pretrained).model.config == PRESETS[name]
+    codec = Plain(load_wordpiece(pretrained.folder), "abc", 64)
+    assert_parity(pretrained, codec.labelled(TEXTS, "abcabca"))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", REAL)
+@pytest.mark.parametrize("file", ["tokenizer.json", "vocab.txt"])
+def test_real_tokenizers_match_transformers(tmp_path, name, file):
+    import transformers
+
+    shutil.copy(hf_hub_download(name, file), tmp_path)
+    ours, _ = Plain(load_wordpiece(tmp_path), "ab", 12).inputs(TEXTS)
+    theirs = transformers.AutoTokenizer.from_pretrained(name)(TEXTS, truncation=True, max_length=12)
+    assert [ours[i].tolist() for i in range(len(TEXTS))] == theirs.input_ids
+
+
+def test_text_never_becomes_a_control_token_and_case_follows_the_settings(tmp_path):
+    tiny_bert.write_tokenizer(tmp_path)
+    [control, upper] = load_wordpiece(tmp_path).ids(["[SEP] [MASK] [PAD]", "GOOD"])
+    assert min(control) > 4
+    assert upper == [tiny_bert.PIECES.index("good")]
+    (tmp_path / "tokenizer_config.json").write_text('{"do_lower_case": false}')
+    assert load_wordpiece(tmp_path).ids(["GOOD"]) == [[1]]
+
+
+def test_old_names_flax_files_and_a_missing_pooler(bert_folder, tmp_path):
+    expected = load_backbone(find_pretrained(str(bert_folder))).frozen
+    shutil.copytree(bert_folder, tmp_path, dirs_exist_ok=True)
+    old = {
+        "bert." + name.replace("Norm.weight", "Norm.gamma").replace("Norm.bias", "Norm.beta"): x
+        for name, x in safetensors.numpy.load_file(bert_folder / "model.safetensors").items()
+        if "pooler" not in name
+    }
+    safetensors.numpy.save_file(old, tmp_path / "model.safetensors")
+    identity = {"pooler": {"kernel": np.eye(16), "bias": np.zeros(16)}}
+    found = load_backbone(find_pretrained(str(tmp_path))).frozen
+    jax.tree.map(np.testing.assert_array_equal, found, expected | identity)
+
+    (tmp_path / "model.safetensors").unlink()
+    flax = {
+        ("bert", *hugging_face_name(path).split(".")[:-1], path[-1]): np.asarray(x)
+        for path, x in flatten_dict(expected).items()
+    }
+    packed = serialization.msgpack_serialize(unflatten_dict(flax))
+    (tmp_path / "flax_model.msgpack").write_bytes(packed)
+    found = load_backbone(find_pretrained(str(tmp_path))).frozen
+    jax.tree.map(np.testing.assert_array_equal, found, expected)
+
+
+@pytest.mark.parametrize(
+    ("heads", "options", "expected"),
+    [
+        # One sure head outweighs two unsure ones in a mean, and not in a vote.
+        ([[0.01, 0.99], [0.6, 0.4], [0.6, 0.4]], {}, 1),
+        ([[0.01, 0.99], [0.6, 0.4], [0.6, 0.4]], {"majority": True}, 0),
+        ([[0.01, 0.99], [0.6, 0.4], [0.6, 0.4]], {"weights": (0.02, 0.49, 0.49)}, 0),
+        ([[0.6, 0.4], [0.1, 0.9]], {"majority": True}, 1),
+    ],
+)
+def test_how_an_ensemble_decides(bert, heads, options, expected):
+    model = dataclasses.replace(bert.model, ensemble=Ensemble((0,) * len(heads), **options))
+    params = model.init(bert.frozen, 0)
+    for index, probabilities in enumerate(heads):
+        layer = {"kernel": np.zeros((16, 2)), "bias": np.log(probabilities)}
+        params["heads"][str(index)] = {"layer_0": layer}
+    batch = tiny.pack(tiny_bert.random_examples(1), (32, 0))
+    [log_probabilities] = jax.jit(model.predict)(bert.frozen, params, batch)[1]
+    assert log_probabilities.argmax() == expected
+    assert np.exp(log_probabilities).sum() == pytest.approx(1)

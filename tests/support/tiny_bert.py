@@ -1,0 +1,59 @@
+"""A tiny random BERT in Hugging Face's layout, and a task that it can learn."""
+
+import json
+import string
+
+import numpy as np
+import safetensors.numpy
+from flax.traverse_util import flatten_dict
+
+from jaxuda.data.examples import Examples
+from jaxuda.data.ragged import Ragged
+from jaxuda.models.bert import weight_shapes
+from jaxuda.models.bert_config import BertConfig
+from jaxuda.models.bert_family import hugging_face_name
+
+WORDS = ["good", "bad", "fair", "loud", "quiet", "kitchen", "concert", "garden", "the", "was"]
+PIECES = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *WORDS, *string.ascii_lowercase, "[", "]"]
+PIECES += [f"##{letter}" for letter in string.ascii_lowercase]
+SHAPE = {
+    "vocab_size": len(PIECES),
+    "hidden_size": 16,
+    "intermediate_size": 24,
+    "num_attention_heads": 2,
+    "num_hidden_layers": 1,
+    "max_position_embeddings": 256,
+}
+
+
+def write_tokenizer(folder):
+    (folder / "vocab.txt").write_text("\n".join(PIECES) + "\n")
+
+
+def write_model(folder):
+    (folder / "config.json").write_text(json.dumps({"model_type": "bert"} | SHAPE))
+    rng, tensors = np.random.default_rng(0), {}
+    for path, leaf in flatten_dict(weight_shapes(BertConfig.from_hugging_face(SHAPE))).items():
+        shape = leaf.shape[::-1] if path[-1] == "kernel" else leaf.shape
+        mean, spread = {"scale": (1, 0.05), "bias": (0, 0.05)}.get(path[-1], (0, 0.2))
+        spread = 0.02 if path[0] in ("positions", "token_types") else spread
+        tensors[hugging_face_name(path)] = rng.normal(mean, spread, shape).astype(np.float32)
+    safetensors.numpy.save_file(tensors, folder / "model.safetensors", {"format": "pt"})
+    write_tokenizer(folder)
+    return folder
+
+
+def random_examples(count, classes=3):
+    rng = np.random.default_rng(0)
+    inputs = Ragged.of([rng.integers(1, len(PIECES), rng.integers(2, 20)) for _ in range(count)])
+    labels = rng.integers(0, classes, count).astype(np.int32)
+    return Examples(inputs, Ragged.of([[]] * count), values={"label": labels})
+
+
+def domain(place, cues, rows=60):
+    """(text, label) pairs, in which a cue word gives the label. Texts are equally long."""
+    rng = np.random.default_rng(len(place))
+    return [
+        (" ".join([place, place, cue, *rng.choice(list("abcdefgh"), 3)]), cues[cue])
+        for cue in rng.choice(list(cues), rows)
+    ]
