@@ -1,6 +1,7 @@
 """Trains the unfinished runs of a folder, scores them and writes their files."""
 
 import logging
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -61,6 +62,7 @@ def train_cells(
 
     device = mesh.devices.flat[0].device_kind
     logger.info("Training %s on %d x %s, in %s", backbone.name, mesh.size, device, workdir)
+    logger.info("Source rows by label: %s", dict(Counter(pool(problem.sources).labels)))
     if isinstance(codec, Prompt):
         logger.info("Prompt: %r, answered with %s", codec.template, [*codec.label_words.values()])
     shared = {
