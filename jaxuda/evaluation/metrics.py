@@ -21,7 +21,7 @@ def classification_scores(
         return None
     truth, predicted = zip(*pairs, strict=True)
     precision, recall, f1, support = metrics.precision_recall_fscore_support(
-        truth, predicted, labels=labels, zero_division=0
+        truth, predicted, labels=labels, average=None, zero_division=0
     )
     return {
         "rows": len(pairs),
