@@ -1,19 +1,22 @@
 """BERT (Devlin et al. 2019) on packed rows."""
 
 import functools
+from collections.abc import Callable
+from typing import Any
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
 from jaxuda.losses.sequence import segment_mean
 from jaxuda.models import peft
 from jaxuda.models.bert_config import BertConfig
+from jaxuda.models.dropout import Dropout
 from jaxuda.models.layers import (
     ACTIVATIONS,
     Bias,
-    Dropout,
     Linear,
     States,
     Tokens,
@@ -31,25 +34,35 @@ def positions_in_segment(segments: Tokens) -> Tokens:
     return jnp.where(segments > 0, places - jax.lax.cummax(places * opens, axis=1), 0)
 
 
-def _norm(config: BertConfig, name: str, x: States) -> States:
-    return nn.LayerNorm(config.epsilon, dtype=x.dtype, use_fast_variance=False, name=name)(x)
+def _norm(config: BertConfig, name: str, dtype: DTypeLike) -> nn.LayerNorm:
+    return nn.LayerNorm(config.epsilon, dtype=dtype, use_fast_variance=False, name=name)
 
 
 class Layer(nn.Module):
     config: BertConfig
 
     @nn.compact
-    def __call__(self, x: States, bias: Bias) -> States:
+    def __call__(
+        self, x: States, bias: Bias, pick: Callable[[States], Array] | None
+    ) -> tuple[States, Any]:
+        """All states, and the picked ones alone, which past the attention cost far less."""
         c = self.config
         dropout, depth = Dropout(c.dropout), c.width // c.heads
         query, key, value = (
             Affine(c.width, name=name)(x).reshape(*x.shape[:2], c.heads, depth) for name in "qkv"
         )
         mixed = attend(query * depth**-0.5, key, value, bias, Dropout(c.attention_dropout))
-        x += dropout(Affine(c.width, name="o")(mixed.reshape(x.shape)))
-        x = _norm(c, "attention_norm", x)
-        hidden = ACTIVATIONS[c.activation](Affine(c.hidden_width, name="wi")(x))
-        return _norm(c, "feed_forward_norm", x + dropout(Affine(c.width, name="wo")(hidden)))
+        mixed = mixed.reshape(x.shape)
+
+        o, wo = Affine(c.width, name="o"), Affine(c.width, name="wo")
+        wi = Affine(c.hidden_width, name="wi")
+        norms = [_norm(c, name, x.dtype) for name in ("attention_norm", "feed_forward_norm")]
+
+        def finish(x: Array, mixed: Array) -> Array:
+            x = norms[0](x + dropout(o(mixed)))
+            return norms[1](x + dropout(wo(ACTIVATIONS[c.activation](wi(x)))))
+
+        return finish(x, mixed), pick and finish(pick(x), pick(mixed))
 
 
 class Bert(nn.Module):
@@ -68,12 +81,17 @@ class Bert(nn.Module):
             + nn.Embed(c.positions, c.width, name="positions")(positions)
             + nn.Embed(c.token_types, c.width, name="token_types").embedding[0]
         )
-        x = Dropout(c.dropout)(_norm(c, "embedding_norm", x.astype(self.dtype)))
+        x = Dropout(c.dropout)(_norm(c, "embedding_norm", self.dtype)(x.astype(self.dtype)))
         bias = attention_bias(segments[:, :, None] == segments[:, None, :], 0.0)
+
+        def first_tokens(states: States) -> Array:
+            openers = jnp.where(positions == 0, segments, 0)
+            return segment_mean(states, openers, count).astype(states.dtype)
+
         for index in range(c.layers):
-            x = Layer(c, name=f"layer_{index}")(x, bias)
-        first = segment_mean(x, jnp.where(positions == 0, segments, 0), count)
-        return x, jnp.tanh(Affine(c.width, name="pooler")(first))
+            pick = first_tokens if index == c.layers - 1 else None
+            x, first = Layer(c, name=f"layer_{index}")(x, bias, pick)
+        return x, jnp.tanh(Affine(c.width, name="pooler")(first.astype(jnp.float32)))
 
 
 @functools.cache

@@ -13,7 +13,7 @@ from jaxuda.data.examples import LABEL
 from jaxuda.data.packing import Packed
 from jaxuda.models import bert, peft
 from jaxuda.models.bert_config import BertConfig
-from jaxuda.models.layers import Dropout
+from jaxuda.models.dropout import Dropout, dropout_rngs
 from jaxuda.models.outputs import Outputs
 from jaxuda.models.peft import Params
 from jaxuda.models.perceptron import init_perceptron, perceptron
@@ -67,7 +67,7 @@ class HeadModel:
             batch.inputs,
             batch.input_segments,
             len(batch.answer_lengths),
-            rngs=None if key is None else {"dropout": key},
+            rngs=dropout_rngs(key),
         )
         return states, vectors  # type: ignore[return-value]
 
@@ -75,7 +75,7 @@ class HeadModel:
         self, params: Params, vectors: Array, key: PRNGKeyArray | None = None, head: int = 0
     ) -> Float[Array, "examples classes"]:
         if key is not None and self.head == "linear":  # As in transformers.
-            dropped = Dropout(self.config.dropout).apply({}, vectors, rngs={"dropout": key})
+            dropped = Dropout(self.config.dropout).apply({}, vectors, rngs=dropout_rngs(key))
             vectors = jnp.asarray(dropped)
         return perceptron(params[HEADS][str(head)], vectors, jnp.tanh)
 

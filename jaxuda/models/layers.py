@@ -1,7 +1,6 @@
 """The layers that networks are built from. Each computes in the dtype of its input."""
 
 import functools
-import math
 from collections.abc import Callable
 
 import flax.linen as nn
@@ -10,6 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxuda.models import peft
+from jaxuda.models.dropout import Dropout
 
 Tokens = Int[Array, "rows width"]
 States = Float[Array, "rows width features"]
@@ -45,24 +45,6 @@ class Linear(nn.Module):
             return x
         # In float32: bfloat16 would round a scale of 1.003 to 1.
         return (x * self.get_variable(peft.COLLECTION, name)).astype(x.dtype)
-
-
-class Dropout(nn.Module):
-    """On only when a `dropout` key is given. The rate is rounded to a multiple of 1/256."""
-
-    rate: float
-
-    @nn.compact
-    def __call__(self, x: Float[Array, "rows ..."]) -> Float[Array, "rows ..."]:
-        if self.rate == 0 or not self.has_rng("dropout"):
-            return x
-        # Random bits are a large part of a step, so one 32-bit draw serves four elements.
-        # Rows lead the shape, so appending empty rows leaves the others' bits as they were.
-        *leading, width = x.shape
-        words = jax.random.bits(self.make_rng("dropout"), (*leading, math.ceil(width / 4)))
-        draws = jax.lax.bitcast_convert_type(words, jnp.uint8).reshape(*leading, -1)[..., :width]
-        dropped = min(max(1, round(self.rate * 256)), 255)
-        return jnp.where(draws >= dropped, x * (256 / (256 - dropped)), 0)
 
 
 def attention_bias(

@@ -7,6 +7,7 @@ from jaxtyping import Array, PRNGKeyArray
 from jaxuda.data.packing import Packed
 from jaxuda.losses.sequence import segment_mean, sequence_nll
 from jaxuda.models import peft, t5
+from jaxuda.models.dropout import dropout_rngs
 from jaxuda.models.outputs import Outputs
 from jaxuda.models.peft import Params
 from jaxuda.models.t5_config import T5Config
@@ -52,6 +53,6 @@ class PromptModel:
             batch.answers,
             batch.answer_segments,
             answer_owners=(batch.answer_segments + choices - 1) // choices,
-            rngs=None if key is None else {"dropout": key},
+            rngs=dropout_rngs(key),
         )
         return encoded, logits  # type: ignore[return-value]

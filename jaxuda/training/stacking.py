@@ -74,7 +74,7 @@ class Stack:
         return stacked_init(self.mesh)(*stacked)
 
     def keys(self) -> PRNGKeyArray:
-        # Threefry gives the same bits however they are sharded.
+        # Named, because dropout reads a key as two words, whatever JAX's default is.
         keys = [jax.random.key(stage.seed, impl="threefry2x32") for stage in self.stages]
         return jax.device_put(jax.numpy.stack(keys), by_run(self.mesh))
 

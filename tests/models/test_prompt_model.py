@@ -10,7 +10,6 @@ from jaxuda.data.examples import Examples
 from jaxuda.data.packing import Widths, fill_rows
 from jaxuda.models.backbone import load_backbone
 from jaxuda.models.hub import find_pretrained
-from jaxuda.models.layers import Dropout
 from jaxuda.models.prompt_model import PromptModel
 from jaxuda.models.t5 import weight_shapes
 from jaxuda.models.t5_config import PRESETS
@@ -79,14 +78,6 @@ def test_bfloat16_is_about_as_accurate_as_pytorchs_and_trains_in_float32(backbon
     their_grads = unflatten_dict({path: v.grad.numpy() for path, v in peer.vectors.items()})
     assert relative_error(scores, exact_scores) < 1.5 * relative_error(their_scores, exact_scores)
     assert relative_error(grads, exact_grads) < 1.5 * relative_error(their_grads, exact_grads)
-
-
-@pytest.mark.parametrize("rate", [0.1, 0.5])
-def test_dropout_has_its_rate_keeps_the_mean_and_is_independent(rate):
-    kept = Dropout(rate).apply({}, jnp.ones((4000, 50)), rngs={"dropout": jax.random.key(0)})
-    assert float((kept == 0).mean()) == pytest.approx(rate, abs=0.005)
-    assert float(kept.mean()) == pytest.approx(1, abs=0.005)
-    assert np.abs(np.corrcoef(np.asarray(kept).T) - np.eye(50)).max() < 0.08
 
 
 def test_the_papers_model_has_its_published_sizes():
