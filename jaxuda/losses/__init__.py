@@ -10,6 +10,7 @@ from jaxuda.losses.density import log_density_ratio
 from jaxuda.losses.kernels import joint_mmd, mmd
 from jaxuda.losses.moments import moment_distance
 from jaxuda.losses.pairing import medium_loss, pairwise_kl, teacher_cross_entropy
+from jaxuda.losses.transport import sinkhorn_divergence
 
 __all__ = [
     "coral",
@@ -19,6 +20,7 @@ __all__ = [
     "mmd",
     "moment_distance",
     "pairwise_kl",
+    "sinkhorn_divergence",
     "teacher_cross_entropy",
     "transformation_cost",
 ]

@@ -7,10 +7,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxuda.losses.samples import Mask, Sample, Scalar, Vectors, matmul, samples
+from jaxuda.losses.samples import Mask, Sample, Scalar, Vectors, centre, samples, squared_distances
 
 DAN_SCALES = (0.125, 0.25, 0.5, 1.0, 2.0)
-_LEAST_BANDWIDTH = 1e-6  # Identical rows would give 0.
 
 # The kernel between the rows of side i and of side j, where 0 is the source and 1 the target.
 # In blocks, because joining two sharded batches would move them between devices.
@@ -54,30 +53,21 @@ def joint_mmd(
     on_vectors = _gaussians(sides, scales)
 
     def kernel(i: int, j: int) -> Array:
-        distances = _squared_distances(outputs[i].values, outputs[j].values)
+        distances = squared_distances(outputs[i].values, outputs[j].values)
         return on_vectors(i, j) * jnp.exp(-distances / (2 * sigma**2))
 
     return _discrepancy(kernel, sides)
 
 
 def _gaussians(sides: tuple[Sample, Sample], scales: Sequence[float]) -> Kernel:
-    count = sum(side.size for side in sides)
-    centre = sum(side.values.sum(axis=0) for side in sides) / jnp.maximum(count, 1)
-    # Centred, so that |x|² + |y|² - 2xy does not cancel away its digits.
-    centred = [side.shifted(jax.lax.stop_gradient(centre)) for side in sides]
-    spread = 2 * sum(jnp.square(x).sum() for x in centred) / jnp.maximum(count - 1, 1)
-    bandwidth = jax.lax.stop_gradient(jnp.maximum(spread, _LEAST_BANDWIDTH))
+    centred, spread = centre(sides)
+    bandwidth = jax.lax.stop_gradient(spread)
 
     def kernel(i: int, j: int) -> Array:
-        exponent = -_squared_distances(centred[i], centred[j]) / (2 * bandwidth)
+        exponent = -squared_distances(centred[i], centred[j]) / (2 * bandwidth)
         return sum((jnp.exp(exponent / scale) for scale in scales), jnp.float32(0))
 
     return kernel
-
-
-def _squared_distances(x: Vectors, y: Vectors) -> Float[Array, "rows other_rows"]:
-    norms = jnp.square(x).sum(axis=1)[:, None] + jnp.square(y).sum(axis=1)
-    return jnp.maximum(norms - 2 * matmul(x, y.T), 0)
 
 
 def _discrepancy(kernel: Kernel, sides: tuple[Sample, Sample]) -> Scalar:

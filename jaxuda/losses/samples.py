@@ -3,12 +3,15 @@
 from typing import NamedTuple
 
 import chex
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 Scalar = Float[Array, ""]
 Vectors = Float[Array, "rows width"]
 Mask = Bool[Array, "rows"] | None
+
+_LEAST_SPREAD = 1e-6  # Identical rows would give 0.
 
 
 class Sample(NamedTuple):
@@ -40,6 +43,21 @@ def samples(
         return Sample(jnp.where(weights[:, None] > 0, values.astype(jnp.float32), 0), weights)
 
     return sample(source, source_mask), sample(target, target_mask)
+
+
+def centre(sides: tuple[Sample, Sample]) -> tuple[list[Vectors], Scalar]:
+    """Both sides less their joint mean, and the mean squared distance over all pairs of rows."""
+    count = sum(side.size for side in sides)
+    mean = sum(side.values.sum(axis=0) for side in sides) / jnp.maximum(count, 1)
+    # Centred, so that |x|² + |y|² - 2xy does not cancel away its digits.
+    centred = [side.shifted(jax.lax.stop_gradient(mean)) for side in sides]
+    spread = 2 * sum(jnp.square(x).sum() for x in centred) / jnp.maximum(count - 1, 1)
+    return centred, jnp.maximum(spread, _LEAST_SPREAD)
+
+
+def squared_distances(x: Vectors, y: Vectors) -> Float[Array, "rows other_rows"]:
+    norms = jnp.square(x).sum(axis=1)[:, None] + jnp.square(y).sum(axis=1)
+    return jnp.maximum(norms - 2 * matmul(x, y.T), 0)
 
 
 def row_weights(mask: Mask, rows: int) -> Float[Array, "rows"]:

@@ -10,6 +10,8 @@ import scipy.special
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from jax.sharding import NamedSharding, PartitionSpec
+from scipy.optimize import linear_sum_assignment
+from scipy.spatial.distance import cdist, pdist
 from sklearn.linear_model import LogisticRegression
 
 from jaxuda import losses
@@ -47,6 +49,7 @@ CASES = {
     "joint mmd": (joint, naive_joint),
     "coral": both("coral"),
     "quartic coral": both("coral", quartic=True),
+    "sinkhorn": both("sinkhorn_divergence"),
     "moments": both("moment_distance"),
     "cost": both("transformation_cost"),
     "quartic cost": both("transformation_cost", quartic=True),
@@ -167,3 +170,20 @@ def test_the_losses_import_nothing_else_of_the_library():
     loaded = python("-c", "import sys, jaxuda.losses; print(*sys.modules)").stdout.split()
     assert "jaxuda.losses" in loaded
     assert not [m for m in loaded if m.startswith(("flax", "jaxuda.")) and ".losses" not in m]
+
+
+def test_with_little_entropy_the_sinkhorn_divergence_is_the_cost_of_the_best_matching():
+    source, target = draw(0, (8, 8))
+    cost = cdist(source, target, "sqeuclidean") / pdist([*source, *target], "sqeuclidean").mean()
+    exact = cost[linear_sum_assignment(cost)].mean()
+    assert losses.sinkhorn_divergence(source, target, epsilon=0.01) == pytest.approx(exact, 0.02)
+    assert losses.sinkhorn_divergence(source, source[::-1]) == pytest.approx(0, abs=1e-6)
+
+
+def test_the_sinkhorn_gradient_matches_finite_differences():
+    (source, target), (direction, _) = draw(0, (8, 6)), draw(1, (8, 6))
+    ahead, behind = (
+        naive.sinkhorn_divergence(source + h * direction, target) for h in (1e-4, -1e-4)
+    )
+    gradient = jax.grad(losses.sinkhorn_divergence)(source, target)
+    assert (gradient * direction).sum() == pytest.approx((ahead - behind) / 2e-4, 1e-3)

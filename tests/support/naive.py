@@ -3,6 +3,7 @@
 import itertools
 
 import numpy as np
+from scipy.spatial.distance import cdist, pdist
 from scipy.special import softmax
 
 
@@ -37,6 +38,21 @@ def joint_mmd(source, target, source_outputs, target_outputs):
 def coral(source, target, quartic=False):
     d, h = np.cov(source.T) - np.cov(target.T), source.shape[1]
     return np.sqrt(np.sum(d**4)) / (4 * h + 2) if quartic else np.sum(d**2) / (4 * h**2)
+
+
+def sinkhorn_divergence(source, target, epsilon=0.1):
+    m = pdist([*source, *target], "sqeuclidean").mean()
+
+    def transport(x, y):
+        """The primal: <plan, cost> + ε KL(plan, the product of the marginals)."""
+        cost = cdist(x, y, "sqeuclidean") / m
+        kernel, u, v = np.exp(-cost / epsilon), np.ones(len(x)), np.ones(len(y))
+        for _ in range(3000):
+            u, v = np.sqrt(u / (len(x) * kernel @ v)), np.sqrt(v / (len(y) * u @ kernel))
+        plan = u[:, None] * kernel * v
+        return np.sum(plan * cost) + epsilon * np.sum(plan * np.log(plan * plan.size))
+
+    return transport(source, target) - (transport(source, source) + transport(target, target)) / 2
 
 
 def moment_distance(source, target):
