@@ -25,7 +25,7 @@ from jaxuda.data.benchmarks import load_problem
 from jaxuda.data.examples import Examples
 from jaxuda.data.packing import Widths, fill_rows, plan_rows
 from jaxuda.data.sampling import Sampler
-from jaxuda.methods.feuda import masking
+from jaxuda.methods.language import language_modelling
 from jaxuda.methods.source_only import classification
 from jaxuda.methods.task import Task
 from jaxuda.models.assembly import assemble
@@ -102,14 +102,15 @@ def main() -> None:
     jax.config.update("jax_platforms", "cpu")
 
     config = freeze(jaxuda.get_config(flags.config))
-    problem, pretrained = load_problem(config.data), find_pretrained(config.model.name)
+    problem, pretrained = load_problem(config), find_pretrained(config.model.name)
     backbone, _ = prepare_backbone(pretrained, config)
     model, prompt = assemble(backbone, config, problem.labels)
     task = Task(problem.sources, problem.target_texts, prompt, model, config)
 
     print("| Step | jaxuda, s | transformers + peft, s | Speed-up (range) | Tokens, ours / peer |")
     print("| --- | --- | --- | --- | --- |")
-    for stage in (masking(task, "Masking"), classification(task, "Classification")):
+    masking = language_modelling(task, "Masking", task.source_texts + task.target_texts)
+    for stage in (masking, classification(task, "Classification")):
         dropout = backbone.model.config.dropout
         peer = Peer(
             pretrained.folder, backbone.model.init(backbone.frozen, 0), dropout_rate=dropout

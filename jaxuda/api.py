@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from jaxuda.config.checking import freeze, override
 from jaxuda.config.files import get_config
 from jaxuda.config.presets import with_presets
+from jaxuda.config.templates import text_columns
 from jaxuda.data.benchmarks import load_problem
 from jaxuda.data.problem import problem_from_tables
 from jaxuda.data.tables import as_table
@@ -26,7 +27,7 @@ def adapt(
     target: Any,
     *,
     workdir: PathLike | None = None,
-    method: str | None = None,
+    method: PathLike | None = None,
     model: PathLike | None = None,
     steps: int | None = None,
     seed: int | None = None,
@@ -40,7 +41,7 @@ def adapt(
         target: unlabelled texts, in the same forms or as a list of strings. Any labels that it
             has only score the result.
         workdir: the run folder, which makes the call resumable. By default nothing is kept.
-        method: the config key `method`.
+        method: a method's name, or a Python file that defines one.
         model: `model.name`, a Hugging Face name or a folder.
         steps: `train.steps`, the steps of each stage.
         seed: the config key `seed`.
@@ -57,10 +58,10 @@ def adapt(
     if frozen.is_sweep:
         raise UsageError("jaxuda.adapt returns one classifier. For a sweep, use jaxuda.run.")
 
-    data = frozen.data
-    columns = data.text_column, data.label_column
-    tables = [as_table(*pair, columns) for pair in zip(sources, data.source, strict=True)]
-    problem = problem_from_tables(tables, as_table(target, data.target, columns), data)
+    data, columns = frozen.data, text_columns(frozen)
+    places = *columns, data.label_column
+    tables = [as_table(*pair, places) for pair in zip(sources, data.source, strict=True)]
+    problem = problem_from_tables(tables, as_table(target, data.target, places), data, columns)
     with contextlib.nullcontext(workdir) if workdir else tempfile.TemporaryDirectory() as folder:
         run_experiment(frozen, problem, Path(folder).expanduser())
         return load(folder, model=frozen.model.name)
@@ -74,7 +75,7 @@ def run(config: Any, workdir: PathLike) -> list[dict[str, Any]]:
         workdir: the run folder. A sweep has a run folder for each cell inside it.
     """
     frozen = freeze(get_config(config) if isinstance(config, str | os.PathLike) else config)
-    return run_experiment(frozen, load_problem(frozen.data), Path(workdir).expanduser())
+    return run_experiment(frozen, load_problem(frozen), Path(workdir).expanduser())
 
 
 def load(workdir: PathLike, *, model: PathLike | None = None) -> "Classifier":

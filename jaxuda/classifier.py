@@ -2,20 +2,20 @@
 
 import dataclasses
 import os
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
-import scipy.special
 from jax.sharding import Mesh
 
 from jaxuda import run_files
-from jaxuda.config.checking import freeze, override
 from jaxuda.config.schema import Config, PromptConfig
 from jaxuda.data.domains import read_texts
 from jaxuda.data.prompts import Prompt
 from jaxuda.data.tables import as_table
+from jaxuda.data.texts import Text
 from jaxuda.errors import UsageError
 from jaxuda.models.assembly import Codec, assemble
 from jaxuda.models.backbone import Backbone, load_backbone
@@ -24,7 +24,7 @@ from jaxuda.models.hub import Pretrained, find_pretrained
 from jaxuda.models.param_files import load_params, save_params
 from jaxuda.storage import read_json, write_json
 from jaxuda.training.compile_cache import enable_compile_cache
-from jaxuda.training.inference import infer
+from jaxuda.training.inference import Inferred, infer
 from jaxuda.training.mesh import local_devices, make_mesh, replicated
 from jaxuda.training.stage import Trained
 
@@ -47,6 +47,7 @@ class Classifier:
         trained: Trained,
         mesh: Mesh,
         record: run_files.Record,
+        columns: Sequence[str],
     ) -> None:
         self._backbone = backbone
         self._codec = codec
@@ -54,6 +55,7 @@ class Classifier:
         self._params = jax.device_put(trained.params, replicated(mesh))
         self._mesh = mesh
         self._record = record
+        self._columns = tuple(columns)
         self.labels: list[str] = list(codec.labels)
         self.metrics: dict[str, Any] = {}
 
@@ -62,21 +64,16 @@ class Classifier:
         return f"Classifier(method={method!r}, model={model!r}, labels={self.labels})"
 
     def predict(self, texts: Any) -> list[str]:
-        """The label of each text. Takes a list of texts, a DataFrame, a Dataset or a path."""
+        """The label of each text. Takes a list of texts or of pairs, a table or a path."""
         return [self.labels[index] for index in self.predict_proba(texts).argmax(axis=1)]
 
     def predict_proba(self, texts: Any, *, progress: bool = False) -> np.ndarray:
         """A row for each text and a column for each of `labels`. They are not calibrated."""
         if isinstance(texts, str) and not _names_a_file(texts):
             raise UsageError(f"There is no file {texts[:80]!r}. For one text, pass it in a list.")
-        data = self._record.config.data
-        table = as_table(texts, "the input", [data.text_column, data.label_column])
-        if not (strings := read_texts(table, data.text_column)):
-            return np.zeros((0, len(self.labels)))
-        model = self._model, self._backbone.frozen, self._params
-        examples, title = self._codec.unlabelled(strings), "predicting" if progress else ""
-        scores = infer(*model, examples, self._mesh, title, keep_features=False).scores
-        return scipy.special.softmax(scores.astype(np.float64), axis=1)
+        places = [*self._columns, self._record.config.data.label_column]
+        found = read_texts(as_table(texts, "the input", places), self._columns)
+        return classify(self, found, progress).probabilities()
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Writes a new folder that `jaxuda.load` opens. The backbone is named, not copied."""
@@ -84,6 +81,16 @@ class Classifier:
         run_files.check_unused(folder)
         run_files.write_record(folder, self._record)
         write_trained(folder, self)
+
+
+def classify(
+    classifier: Classifier, texts: Sequence[Text], progress: bool, vectors: bool = False
+) -> Inferred:
+    if not texts:
+        return Inferred(np.zeros((0, 0)), np.zeros((0, len(classifier.labels))))
+    model = classifier._model, classifier._backbone.frozen, classifier._params
+    examples, title = classifier._codec.unlabelled(texts), "predicting" if progress else ""
+    return infer(*model, examples, classifier._mesh, title, keep_features=vectors)
 
 
 def _names_a_file(text: str) -> bool:
@@ -96,7 +103,7 @@ def _names_a_file(text: str) -> bool:
 def write_trained(folder: Path, classifier: Classifier) -> None:
     """Finishes a folder that has its `config.json`."""
     codec, model = classifier._codec, classifier._model
-    description: dict[str, Any] = {"labels": codec.labels}
+    description: dict[str, Any] = {"labels": codec.labels, "columns": classifier._columns}
     if isinstance(codec, Prompt):
         description["prompt"] = {"template": codec.template, "label_words": codec.label_words}
     if isinstance(model, HeadModel):
@@ -118,9 +125,9 @@ def prepare_backbone(pretrained: Pretrained, config: Config) -> tuple[Backbone, 
 
 
 def read_classifier(
-    folder: Path, model: str | None = None, text_column: str | None = None
+    folder: Path, model: str | None = None, columns: Mapping[int, str] | None = None
 ) -> Classifier:
-    """`model` says where the backbone is now. `text_column` is where `predict` finds texts."""
+    """`model` says where the backbone is now. `columns` renames the text's parts, by place."""
     record = run_files.read_record(folder)
     if record.config.is_sweep:
         cells = sorted(path.parent.name for path in folder.glob(f"*/{run_files.METRICS}"))
@@ -130,12 +137,12 @@ def read_classifier(
         )
     if not (folder / run_files.METRICS).is_file():
         raise UsageError(f"The run in {folder} has not finished. Its training command resumes it.")
-    if text_column:
-        config = freeze(override(record.config, {"data.text_column": text_column}))
-        record = record._replace(config=config)
+    saved = read_json(folder / _DESCRIPTION)
+    names = dict(enumerate(saved["columns"])) | dict(columns or {})
+    if len(names) > len(saved["columns"]):
+        raise UsageError(f"The run in {folder} reads single texts, so it has no data.pair_column.")
 
     backbone, mesh = prepare_backbone(_find_backbone(record, model), record.config)
-    saved = read_json(folder / _DESCRIPTION)
     worded = dataclasses.replace(record.config, prompt=PromptConfig(**saved.get("prompt", {})))
     network, codec = assemble(backbone, worded, saved["labels"])
     if isinstance(network, HeadModel):
@@ -147,7 +154,9 @@ def read_classifier(
     if jax.tree.map(np.shape, params) != jax.tree.map(np.shape, network.init(backbone.frozen, 0)):
         raise UsageError(f"The parameters in {folder / _PARAMS} do not fit {backbone.name}.")
     record = record._replace(model_name=backbone.name)
-    classifier = Classifier(backbone, codec, Trained(network, params), mesh, record)
+    classifier = Classifier(
+        backbone, codec, Trained(network, params), mesh, record, [*names.values()]
+    )
     classifier.metrics = read_json(folder / run_files.METRICS)
     return classifier
 

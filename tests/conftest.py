@@ -6,10 +6,12 @@ import pytest
 
 from jaxuda.models.backbone import load_backbone
 from jaxuda.models.hub import find_pretrained
-from tests.support import tiny, tiny_bert
+from tests.support import tiny, tiny_bert, tiny_gpt2
 
 # Tiny models spend nearly all their time in LLVM's optimiser. The real runs turn it back on.
-os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"
+os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes"
+if jax.__version_info__ < (0, 11):  # The older code generator is three times as quick.
+    os.environ["XLA_FLAGS"] += " --xla_cpu_use_fusion_emitters=false"
 jax.config.update("jax_platforms", "cpu")
 jax.config.update("jax_num_cpu_devices", 8)
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60)
@@ -39,6 +41,16 @@ def bert_folder(tmp_path_factory):
 @pytest.fixture(scope="session")
 def bert(bert_folder):
     return load_backbone(find_pretrained(str(bert_folder)))
+
+
+@pytest.fixture(scope="session")
+def gpt2_folder(tmp_path_factory):
+    return tiny_gpt2.write_model(tmp_path_factory.mktemp("tiny-gpt2"))
+
+
+@pytest.fixture(scope="session")
+def gpt2(gpt2_folder):
+    return load_backbone(find_pretrained(str(gpt2_folder)))
 
 
 @pytest.fixture(scope="session")

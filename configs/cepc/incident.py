@@ -18,6 +18,11 @@ def get_config() -> ConfigDict:
     config.cepc.lambdas = [1.0, 0.1, 0.01, 0.001, 0.0001]
     config.cepc.alpha = 0.9
 
+    # The baselines: with these, `mmd` is DAN.
+    config.alignment.features = "vector"
+    config.alignment.mix = "fixed"
+    config.alignment.kernel_scales = [0.125, 0.25, 0.5, 1.0, 2.0]
+
     config.data.benchmark = "incident"
     config.data.target = "flood"
     config.data.positive_label = "positive"
@@ -32,7 +37,6 @@ def get_config() -> ConfigDict:
     config.train.epochs = 3
     config.train.batch_size = 50
     config.train.balance_classes = True
-    config.train.learning_rate = 5e-5
     config.train.warmup = 0.0
     config.train.clip_norm = 1.0
     return config

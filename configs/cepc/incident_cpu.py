@@ -1,6 +1,9 @@
 """incident.py at a size for a CPU: a small encoder, 100 steps a stage and three values of λ.
 
 python launch.py --config configs/cepc/incident_cpu.py
+
+A stage sees about a quarter of the paper's examples, so the learning rate is four times the
+paper's. A tenth of each source is held out to be scored, where the paper trains on every row.
 """
 
 from pathlib import Path
@@ -17,5 +20,6 @@ def get_config() -> ConfigDict:
     config.data.holdout = 0.1
     config.train.steps = 100
     config.train.batch_size = 32
+    config.train.learning_rate = 2e-4
     config.train.checkpoint_every = 50
     return config

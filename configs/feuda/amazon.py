@@ -30,7 +30,6 @@ def get_config() -> ConfigDict:
 
     config.train.steps = 15_000
     config.train.batch_size = 8
-    config.train.learning_rate = 3e-3
     config.train.warmup = 0.06
     config.train.clip_norm = 1.0
     config.train.checkpoint_every = 1_000

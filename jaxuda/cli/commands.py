@@ -45,10 +45,11 @@ def _train(config: dict[str, Any], workdir: Path) -> None:
 
 
 def predict(flags: Namespace) -> None:
-    text_column = flags.changes.pop("data.text_column", None)
+    keys = "data.text_column", "data.pair_column"
+    columns = {i: flags.changes.pop(key) for i, key in enumerate(keys) if key in flags.changes}
     if flags.changes:
         raise UsageError(
-            f"predict cannot change {next(iter(flags.changes))}: only data.text_column is free."
+            f"predict cannot change {next(iter(flags.changes))}: only {' and '.join(keys)}."
         )
     if not flags.input.is_file():
         raise UsageError(f"{flags.input} does not exist, or is no file.")
@@ -59,7 +60,7 @@ def predict(flags: Namespace) -> None:
 
     from jaxuda.classifier import read_classifier  # Late: a finished `adapt` needs no JAX.
 
-    classifier = read_classifier(flags.workdir, flags.model, text_column)
+    classifier = read_classifier(flags.workdir, flags.model, columns)
     probabilities = classifier.predict_proba(flags.input, progress=True)
     content = encode(predictions_table(probabilities, classifier.labels))
     if output:

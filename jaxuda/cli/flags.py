@@ -74,9 +74,11 @@ def _parser() -> argparse.ArgumentParser:
         "--target", metavar="FILE", required=True, help="unlabelled texts, in the column text"
     )
     adapt.add_argument(
-        "--method", metavar="NAME", help="feuda (the default), source_only, cepc, mmd, coral, ..."
+        "--method",
+        metavar="NAME",
+        help="feuda (the default), source_only, cepc, mmd, ..., or FILE.py",
     )
-    adapt.add_argument("--model", metavar="NAME_OR_FOLDER", help="a pretrained T5 or BERT")
+    adapt.add_argument("--model", metavar="NAME_OR_FOLDER", help="a pretrained T5, GPT-2 or BERT")
     adapt.add_argument("--steps", metavar="N", type=int, help="the steps of each stage")
     adapt.add_argument("--seed", metavar="N", type=int, help="for batches, masks and dropout")
 

@@ -8,8 +8,13 @@ def summary(runs: Sequence[Mapping[str, Any]]) -> str:
     rows = [["method", "seed", *runs[0]["swept"], "source", "target"]]
     for run in runs:
         name = run["method"] + ("*" if run["upper_bound"] else "")
+        if "cepc" in run:
+            name += f" ({run['cepc']['recipe']})"
         settings = map(str, [run["seed"], *run["swept"].values()])
         rows.append([name, *settings, _scores(run.get("source")), _scores(run.get("target"))])
+        for words, sides in run.get("masked", {}).items():
+            title = [f"  {words} words masked", *[""] * (1 + len(run["swept"]))]
+            rows.append([*title, _scores(sides.get("source")), _scores(sides.get("target"))])
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
     if any(run["upper_bound"] for run in runs):

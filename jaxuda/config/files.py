@@ -3,13 +3,13 @@
 import dataclasses
 import os
 import runpy
-import traceback
 from pathlib import Path
 
 from ml_collections import ConfigDict
 
 from jaxuda.config.checking import freeze
 from jaxuda.config.schema import Config
+from jaxuda.config.user_code import blaming
 from jaxuda.errors import UsageError
 
 _PACKAGE = Path(__file__).parents[1]
@@ -45,16 +45,8 @@ def _find(name: Path) -> Path:
 
 
 def _read(path: Path) -> Config:
-    try:
+    with blaming(path):
         names = runpy.run_path(str(path))
         if "get_config" not in names:
             raise UsageError("A config file defines get_config(), which returns a ConfigDict.")
         return freeze(names["get_config"]())
-    except UsageError as error:
-        raise UsageError(f"{path}: {error}") from None
-    except Exception as error:  # The file is the user's own code.
-        frames = traceback.extract_tb(error.__traceback__)
-        lines = [frame.lineno for frame in frames if frame.filename == str(path)]
-        place = f"{path}, line {lines[-1]}" if lines else path
-        reason = " ".join(str(error).replace("\\n", " ").split())
-        raise UsageError(f"{place}: {type(error).__name__}: {reason}") from error

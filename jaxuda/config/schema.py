@@ -36,6 +36,7 @@ Positive = Annotated[float, Field(gt=0)]
 Share = Annotated[float, Field(ge=0, lt=1)]
 Weight = Annotated[float, Field(ge=0)]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
+Words = Literal["random", "informative", "uninformative"]
 NameOrPath = Annotated[str, BeforeValidator(_path)]
 
 
@@ -49,10 +50,13 @@ class DataConfig(Section):
     source: Annotated[tuple[NameOrPath, ...], BeforeValidator(_listed)] = ()
     target: NameOrPath = ""
     text_column: str = "text"
+    pair_column: str = ""
     label_column: str = "label"
     positive_label: str = ""
     best_source: bool = False
     holdout: Share = 0.1
+    shots: Limit = None
+    unlabelled_shots: bool = False
     extra_unlabelled: bool = False
     max_length: Annotated[int, Field(ge=8)] = 256
 
@@ -61,10 +65,14 @@ class DataConfig(Section):
 class ModelConfig(Section):
     name: NameOrPath = "google/flan-t5-small"
     revision: str = ""
-    peft: Literal["ia3", "none"] = "ia3"
+    peft: Literal["ia3", "adapter", "lora", "none"] = "ia3"
+    lora_rank: Count = 8
+    lora_alpha: Positive = 8.0
+    classifier: Literal["", "prompt", "head"] = ""
     head: Literal["linear", "tanh"] = "linear"
     dtype: Literal["float32", "bfloat16"] = "float32"
     dropout: Annotated[Share | None, BeforeValidator(_literal)] = None
+    remat: bool = False
 
 
 @dataclass(frozen=True)
@@ -76,23 +84,30 @@ class PromptConfig(Section):
 @dataclass(frozen=True)
 class MaskingConfig(Section):
     rate: Annotated[float, Field(gt=0, le=1)] = 0.15
+    words: Words = "random"
+    at_inference: Annotated[tuple[Words, ...], BeforeValidator(_listed)] = ()
     instruction: str = "Fill in the blanks:"
     blank: str = ""
     separator: str = ""
 
 
 @dataclass(frozen=True)
+class JointConfig(Section):
+    ramp: Literal["tanh", "linear", "constant"] = "tanh"
+
+
+@dataclass(frozen=True)
+class TaskVectorsConfig(Section):
+    scale: float = 1.0
+
+
+@dataclass(frozen=True)
 class AlignmentConfig(Section):
-    weight: Weight = 1.0
-    kernel_scales: Annotated[
-        tuple[Positive, ...], Field(min_length=1), BeforeValidator(_listed)
-    ] = (
-        0.125,
-        0.25,
-        0.5,
-        1.0,
-        2.0,
-    )
+    # Where these four are empty, each method has its own choice.
+    weight: Annotated[Weight | None, BeforeValidator(_literal)] = None
+    features: Literal["", "vector", "layers", "logits"] = ""
+    mix: Literal["", "fixed", "trade_off", "two_phase"] = ""
+    kernel_scales: Annotated[tuple[Positive, ...], BeforeValidator(_listed)] = ()
     quartic_coral: bool = False
     critic_learning_rate: Positive = 1e-4
 
@@ -120,6 +135,7 @@ class TrainConfig(Section):
     steps: Limit = 500
     epochs: Count = 3
     batch_size: Count = 8
+    microbatches: Count = 1
     learning_rate: Annotated[Positive | None, BeforeValidator(_literal)] = None
     warmup: Share = 0.06
     clip_norm: Positive = 1.0
@@ -131,6 +147,11 @@ class TrainConfig(Section):
 
 
 @dataclass(frozen=True)
+class ReportConfig(Section):
+    embedding_map: bool = False
+
+
+@dataclass(frozen=True)
 class MeshConfig(Section):
     max_devices: Limit = None
     max_stack: Limit = None
@@ -138,7 +159,7 @@ class MeshConfig(Section):
 
 @dataclass(frozen=True)
 class SweepConfig(Section):
-    methods: Annotated[tuple[str, ...], BeforeValidator(_listed)] = ()
+    methods: Annotated[tuple[NameOrPath, ...], BeforeValidator(_listed)] = ()
     seeds: Annotated[tuple[Seed, ...], BeforeValidator(_listed)] = ()
     grid: Annotated[
         dict[str, Annotated[tuple[Any, ...], Field(min_length=1), BeforeValidator(_listed)]],
@@ -148,15 +169,18 @@ class SweepConfig(Section):
 
 @dataclass(frozen=True)
 class Config(Section):
-    method: str = "feuda"
+    method: NameOrPath = "feuda"
     seed: Seed = 0
     data: DataConfig = DataConfig()
     model: ModelConfig = ModelConfig()
     prompt: PromptConfig = field(default_factory=PromptConfig)
     masking: MaskingConfig = MaskingConfig()
+    feuda_joint: JointConfig = JointConfig()
+    task_vectors: TaskVectorsConfig = TaskVectorsConfig()
     alignment: AlignmentConfig = AlignmentConfig()
     cepc: CepcConfig = CepcConfig()
     train: TrainConfig = TrainConfig()
+    report: ReportConfig = ReportConfig()
     mesh: MeshConfig = MeshConfig()
     sweep: SweepConfig = field(default_factory=SweepConfig)
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from jaxuda.config.schema import DataConfig
-from jaxuda.data.domains import Domain, pool
+from jaxuda.data.domains import Domain
 from jaxuda.data.downloads import benchmark_file
 from jaxuda.data.problem import Problem
 from jaxuda.errors import UsageError
@@ -36,15 +36,17 @@ _SHA256 = {
 }
 
 
-def load(config: DataConfig) -> Problem:
-    target_texts = _training_rows(config.target).texts
+def load(config: DataConfig, columns: tuple[str, ...]) -> Problem:
+    target = _training_rows(config.target)
+    target_texts = target.texts
     if config.extra_unlabelled:
         target_texts += tuple(filter(None, _lines(_file(config.target, "unlabel"))))
     return Problem(
         sources=tuple(_training_rows(name) for name in config.source),
         target_texts=target_texts,
-        source_test=pool([_labelled(name, "test") for name in config.source]),
+        source_tests=tuple(_labelled(name, "test") for name in config.source),
         target_test=_labelled(config.target, "test"),
+        target_train=target,
     )
 
 

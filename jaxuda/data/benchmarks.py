@@ -5,8 +5,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from jaxuda.config.schema import DataConfig
-from jaxuda.data import amazon, tweets
+from jaxuda.config.schema import Config, DataConfig
+from jaxuda.config.templates import text_columns
+from jaxuda.data import amazon, mnli, tweets
 from jaxuda.data.problem import Problem, problem_from_tables
 from jaxuda.data.tables import Table, read_table
 from jaxuda.errors import UsageError, unknown
@@ -14,18 +15,21 @@ from jaxuda.errors import UsageError, unknown
 
 class Benchmark(NamedTuple):
     domains: tuple[str, ...]
-    load: Callable[[DataConfig], Problem]
+    load: Callable[[DataConfig, tuple[str, ...]], Problem]  # Given the columns to read.
+    columns: tuple[str, ...] = ("text",)
 
 
-def _example(config: DataConfig) -> Problem:
+def _example(config: DataConfig, columns: tuple[str, ...]) -> Problem:
     def table(name: str) -> Table:
         return read_table(Path(__file__).parent / "example" / f"{name}.csv")._replace(name=name)
 
-    return problem_from_tables([table(s) for s in config.source], table(config.target), config)
+    sources = [table(name) for name in config.source]
+    return problem_from_tables(sources, table(config.target), config, columns)
 
 
 BENCHMARKS = {
     "amazon": Benchmark(amazon.DOMAINS, amazon.load),
+    "mnli": Benchmark(mnli.DOMAINS, mnli.load, mnli.COLUMNS),
     "incident": Benchmark(tweets.INCIDENT.domains, tweets.INCIDENT.load),
     "illness": Benchmark(tweets.ILLNESS.domains, tweets.ILLNESS.load),
     "tuning": Benchmark(tweets.TUNING.domains, tweets.TUNING.load),
@@ -33,12 +37,13 @@ BENCHMARKS = {
 }
 
 
-def load_problem(config: DataConfig) -> Problem:
+def load_problem(whole: Config) -> Problem:
+    config = whole.data
     if not config.target or not (config.source or config.benchmark):
         raise UsageError("Set data.source and data.target to files, or to a benchmark's domains.")
     if not config.benchmark:
         sources = [read_table(path) for path in config.source]
-        return problem_from_tables(sources, read_table(config.target), config)
+        return problem_from_tables(sources, read_table(config.target), config, text_columns(whole))
     if config.benchmark not in BENCHMARKS:
         raise unknown("benchmark", config.benchmark, BENCHMARKS)
     benchmark = BENCHMARKS[config.benchmark]
@@ -50,4 +55,8 @@ def load_problem(config: DataConfig) -> Problem:
             raise unknown(f"{config.benchmark} domain", name, benchmark.domains)
     if config.target in config.source:
         raise UsageError(f"{config.target} is both a source and the target. Choose two domains.")
-    return benchmark.load(config)
+    columns = text_columns(whole, benchmark.columns)
+    for column in columns:
+        if column not in benchmark.columns:
+            raise unknown(f"{config.benchmark} column", column, benchmark.columns)
+    return benchmark.load(config, columns)

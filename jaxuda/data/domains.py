@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from jaxuda.data.tables import Table
+from jaxuda.data.texts import Text, from_parts, parts
 from jaxuda.errors import UsageError
 
 logger = logging.getLogger(__name__)
@@ -23,7 +24,7 @@ _NO_LABEL = "-1"  # How many data sets mark a hidden label.
 @dataclass(frozen=True)
 class Domain:
     name: str
-    texts: tuple[str, ...]
+    texts: tuple[Text, ...]
     labels: tuple[str, ...]  # UNLABELLED where a text has none.
 
     def __len__(self) -> int:
@@ -31,7 +32,7 @@ class Domain:
 
     def take(self, rows: Iterable[int]) -> "Domain":
         rows = list(rows)
-        texts, labels = (tuple(column[i] for i in rows) for column in (self.texts, self.labels))
+        texts, labels = tuple(self.texts[i] for i in rows), tuple(self.labels[i] for i in rows)
         return Domain(self.name, texts, labels)
 
     def checksum(self) -> str:
@@ -47,15 +48,17 @@ def pool(domains: Sequence[Domain]) -> Domain:
     )
 
 
-def read_texts(table: Table, text_column: str) -> tuple[str, ...]:
-    texts = tuple(_cells(table, text_column, "data.text_column"))
-    if empty := sum(not text.strip() for text in texts):
+def read_texts(table: Table, columns: Sequence[str]) -> tuple[Text, ...]:
+    keys = "data.text_column", *["data.pair_column"] * len(columns)
+    cells = [_cells(table, column, key) for column, key in zip(columns, keys, strict=False)]
+    texts = tuple(map(from_parts, zip(*cells, strict=True)))
+    if empty := sum(not all(map(str.strip, parts(text))) for text in texts):
         logger.warning("%s: %d of %d texts are empty or missing.", table.name, empty, len(texts))
     return texts
 
 
-def read_source(table: Table, text_column: str, label_column: str) -> Domain:
-    texts = _nonempty_texts(table, text_column)
+def read_source(table: Table, columns: Sequence[str], label_column: str) -> Domain:
+    texts = _nonempty_texts(table, columns)
     labels = tuple(label.strip() for label in _cells(table, label_column, "data.label_column"))
     if UNLABELLED in labels:
         raise UsageError(
@@ -66,10 +69,10 @@ def read_source(table: Table, text_column: str, label_column: str) -> Domain:
 
 
 def read_target(
-    table: Table, text_column: str, label_column: str, classes: Sequence[str]
+    table: Table, columns: Sequence[str], label_column: str, classes: Sequence[str]
 ) -> Domain:
     """A target needs no labels. Those that it has serve only to score the predictions."""
-    texts = _nonempty_texts(table, text_column)
+    texts = _nonempty_texts(table, columns)
     labels = [UNLABELLED] * len(texts)
     if label_column in table.columns:
         labels = [label.strip() for label in _cells(table, label_column, "data.label_column")]
@@ -87,10 +90,11 @@ def read_target(
     return Domain(table.name, texts, tuple(labels))
 
 
-def _nonempty_texts(table: Table, text_column: str) -> tuple[str, ...]:
-    texts = read_texts(table, text_column)
-    if not any(text.strip() for text in texts):
-        raise UsageError(f"{table.name} has no text in its column {text_column!r}.")
+def _nonempty_texts(table: Table, columns: Sequence[str]) -> tuple[Text, ...]:
+    texts = read_texts(table, columns)
+    for index, column in enumerate(columns):
+        if not any(parts(text)[index].strip() for text in texts):
+            raise UsageError(f"{table.name} has no text in its column {column!r}.")
     return texts
 
 
@@ -98,7 +102,8 @@ def _cells(table: Table, column: str, key: str) -> list[str]:
     if column not in table.columns:
         raise UsageError(
             f"{table.name} has no column {column!r}. Its columns are {list(table.columns)}. "
-            f"Rename one, or name it with --config.{key}=NAME."
+            f"Rename one, or name it with --config.{key}=NAME"
+            + ("." if key == "data.label_column" else " or in prompt.template.")
         )
     cells = []
     for row, value in enumerate(table.columns[column], start=1):

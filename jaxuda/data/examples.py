@@ -10,7 +10,8 @@ from jaxtyping import Int
 
 from jaxuda.data.ragged import Ragged
 
-LABEL = "label"  # The key of an example's class in `Examples.values`.
+# Keys of `Examples.values`: an example's class, and the position of a pair's second text.
+LABEL, PAIR_START = "label", "pair_start"
 
 
 class Inputs(NamedTuple):
@@ -51,6 +52,11 @@ class Examples:
         """Each example's input tokens and answer tokens."""
         answers = self.answers.lengths.reshape(-1, self.choices).sum(axis=1)
         return np.stack([self.inputs.lengths, answers], axis=1)
+
+    @property
+    def sizes(self) -> Int[np.ndarray, "examples"]:
+        """The tokens of each example's longer side, by which batches are evened out."""
+        return self.lengths.max(axis=1)
 
     def take(self, indices: Int[np.ndarray, "chosen"]) -> "Examples":
         answers = (indices[:, None] * self.choices + np.arange(self.choices)).ravel()

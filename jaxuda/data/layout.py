@@ -30,11 +30,11 @@ class Layout(NamedTuple):
         return rows
 
 
-def choose_layout(stream: Stream) -> Layout:
+def choose_layout(stream: Stream, microbatches: int = 1) -> Layout:
     """The layout that is cheapest on a sample of the stream's batches."""
     sampler = Sampler(stream, seed=0)
     steps = min(max(4, _SAMPLED_EXAMPLES // stream.batch_size), 256)
-    sample = [sampler.batch(step).lengths for step in range(steps)]
+    sample = [p.lengths for step in range(steps) for p in sampler.microbatches(step, microbatches)]
     totals = np.sum([lengths.sum(axis=0) for lengths in sample], axis=0)
     priced = []
     for widths in _candidates(Widths(*stream.corpus.longest()), totals[1] / totals[0]):
@@ -47,11 +47,14 @@ def choose_layout(stream: Stream) -> Layout:
 def _cost(layout: Layout, needed: list[int]) -> float:
     rows = [layout.rows_for(count) for count in needed]
     inputs, answers = layout.widths
-    row_cost = (inputs + _ANSWER_COST * answers) * (1 + _ATTENTION_COST * inputs)
+    row_cost = (inputs + _ANSWER_COST * answers) * (1 + _ATTENTION_COST * max(inputs, answers))
     return sum(rows) * row_cost * (1 + _SHAPE_COST * (len(set(rows)) - 1))
 
 
 def _candidates(least: Widths, answers_per_input: float) -> set[Widths]:
+    if answers_per_input > 1:  # The longer side leads, as in next-token prediction.
+        mirrored = _candidates(Widths(*reversed(least)), 1 / answers_per_input)
+        return {Widths(*reversed(widths)) for widths in mirrored}
     narrowest = round_up(least.inputs, 16)
     return {
         Widths(width, round_up(max(least.answers, slack * answers_per_input * width), 8))

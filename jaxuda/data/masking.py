@@ -1,6 +1,7 @@
 """Word masking: M(x) of FEUDA's section 4, for many texts at once."""
 
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -10,8 +11,11 @@ from jaxtyping import Bool, Int
 from jaxuda.config.schema import MaskingConfig
 from jaxuda.data.examples import Examples
 from jaxuda.data.ragged import Ragged
-from jaxuda.data.tokenizer import Tokenizer
+from jaxuda.data.unigram import Unigram
+from jaxuda.data.word_choice import Ranking, choose_words
 from jaxuda.errors import UsageError
+
+_WORD = re.compile(r"\S+")
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,6 +27,7 @@ class MaskedTexts:
     """
 
     texts: Ragged
+    word_ranks: Ragged  # For each word of each text. The lowest are masked.
     rate: float
     starts_word: Bool[np.ndarray, "vocabulary"]
     instruction: Int[np.ndarray, "length"]
@@ -44,17 +49,8 @@ class MaskedTexts:
 
     def draw(self, indices: Int[np.ndarray, "drawn"], rng: np.random.Generator) -> Examples:
         texts = self.texts.take(indices)
-        return self._blank_out(texts, self._choose_words(texts, rng))
-
-    def _choose_words(self, texts: Ragged, rng: np.random.Generator) -> Bool[np.ndarray, "total"]:
-        """The tokens of `rate` of each text's words, and of one word at least."""
-        first = self.starts_word[texts.tokens] | (texts.positions == 0)
-        words = Ragged(texts.tokens[first], np.bincount(texts.owners[first], minlength=len(texts)))
-        wanted = np.maximum(1, np.floor(self.rate * words.lengths + 0.5))
-        shuffled = np.lexsort((rng.random(len(words.tokens)), words.owners))
-        chosen = np.zeros(len(words.tokens), bool)
-        chosen[shuffled] = words.positions < wanted[words.owners]
-        return chosen[np.cumsum(first) - 1]
+        chosen = choose_words(self.word_ranks.take(indices), self.rate, rng)
+        return self._blank_out(texts, chosen[np.cumsum(_first_tokens(texts, self.starts_word)) - 1])
 
     def _blank_out(self, texts: Ragged, masked: Bool[np.ndarray, "total"]) -> Examples:
         owner, place = texts.owners, texts.positions
@@ -82,6 +78,15 @@ class MaskedTexts:
         return Examples(inputs, answers.truncate(self.max_answer))
 
 
+def _first_tokens(texts: Ragged, starts_word: np.ndarray) -> Bool[np.ndarray, "total"]:
+    return starts_word[texts.tokens] | (texts.positions == 0)
+
+
+def _word_at(text: str, start: int) -> str:
+    word = _WORD.search(text, start)
+    return word[0] if word else ""
+
+
 def _merge(*parts: tuple[np.ndarray, np.ndarray, np.ndarray]) -> Ragged:
     """Sequences from pieces (owner, place, tokens), by place. Ties keep the parts' order."""
     owners = np.concatenate([np.repeat(owner, tokens.shape[1]) for owner, _, tokens in parts])
@@ -91,7 +96,11 @@ def _merge(*parts: tuple[np.ndarray, np.ndarray, np.ndarray]) -> Ragged:
 
 
 def masked_texts(
-    texts: Sequence[str], tokenizer: Tokenizer, config: MaskingConfig, max_length: int
+    texts: Sequence[str],
+    tokenizer: Unigram,
+    config: MaskingConfig,
+    max_length: int,
+    ranking: Ranking | None = None,
 ) -> MaskedTexts:
     """The corpus for the texts that have a word to mask, truncated so that any input fits."""
     blanks = _markers("blank", config.blank, tokenizer, max_length)
@@ -107,14 +116,22 @@ def masked_texts(
             f"masking.instruction leaves no room for text in data.max_length={max_length}. "
             "Raise that, or shorten the instruction."
         )
-    sequences = [ids for encoding in tokenizer.encode(texts) if (ids := encoding.ids[:room])]
-    if not sequences:
+    encoded = [pair for pair in zip(texts, tokenizer.encode(texts), strict=True) if len(pair[1])]
+    if not encoded:
         raise UsageError("No text has a word to mask: the tokenizer finds them all empty.")
+    tokens = Ragged.of([encoding.ids[:room] for _, encoding in encoded])
+    first = _first_tokens(tokens, tokenizer.starts_word)
+    ranks = np.zeros(first.sum())
+    if ranking and ranking.known:
+        starts = Ragged.of([[start for start, _ in e.offsets[:room]] for _, e in encoded]).tokens
+        places = zip(tokens.owners[first], starts[first], strict=True)
+        ranks = ranking.of(_word_at(encoded[owner][0], start) for owner, start in places)
     # Every answer row is as wide as the longest answer. A freak mask, such as a long link, is
     # cut at this bound so that it does not cost every step its width.
     max_answer = math.ceil(config.rate * room * (1.5 + separators.shape[1])) + 8
     return MaskedTexts(
-        texts=Ragged.of(sequences),
+        texts=tokens,
+        word_ranks=Ragged(ranks, np.bincount(tokens.owners[first])),
         rate=config.rate,
         starts_word=tokenizer.starts_word,
         instruction=instruction,
@@ -127,7 +144,7 @@ def masked_texts(
 
 
 def _markers(
-    key: str, literal: str, tokenizer: Tokenizer, count: int
+    key: str, literal: str, tokenizer: Unigram, count: int
 ) -> Int[np.ndarray, "spans length"]:
     if not literal:
         if len(tokenizer.sentinels) < 2:

@@ -27,6 +27,16 @@ class Packed(NamedTuple, Generic[ArrayT]):
     answer_lengths: ArrayT  # [examples, choices]; it has no rows, so no device splits it.
     values: Any  # Arrays with a row for each example, by name. Not split either.
 
+    @property
+    def examples(self) -> int:
+        return self.answer_lengths.shape[-2]  # type: ignore[attr-defined]
+
+    @property
+    def answer_owners(self) -> ArrayT:
+        """The example that each answer token is for."""
+        choices = self.answer_lengths.shape[-1]  # type: ignore[attr-defined]
+        return (self.answer_segments + choices - 1) // choices
+
 
 def plan_rows(lengths: Int[np.ndarray, "examples 2"], widths: Widths) -> list[list[int]]:
     """The examples of each row, by first-fit decreasing. Lengths alone decide it."""
@@ -62,9 +72,12 @@ def fill_rows(
         _lay([examples.answers[i] for i in theirs], theirs, answers[row], answer_segments[row])
     answer_lengths = np.zeros((slots or len(examples), choices), np.int32)
     answer_lengths[: len(examples)] = examples.answers.lengths.reshape(-1, choices)
-    return Packed(
-        inputs, input_segments, answers, answer_segments, answer_lengths, dict(examples.values)
-    )
+    spare = len(answer_lengths) - len(examples)
+    values = {
+        name: np.concatenate([array, np.zeros((spare, *array.shape[1:]), array.dtype)])
+        for name, array in examples.values.items()
+    }
+    return Packed(inputs, input_segments, answers, answer_segments, answer_lengths, values)
 
 
 def _lay(

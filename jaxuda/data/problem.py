@@ -9,19 +9,26 @@ import numpy as np
 from jaxuda.config.schema import DataConfig
 from jaxuda.data.domains import Domain, pool, read_source, read_target
 from jaxuda.data.tables import Table
+from jaxuda.data.texts import Text
 from jaxuda.errors import UsageError, unknown
 
 
 @dataclass(frozen=True)
 class Problem:
     sources: tuple[Domain, ...]
-    target_texts: tuple[str, ...]
-    source_test: Domain
+    target_texts: tuple[Text, ...]
+    source_tests: tuple[Domain, ...]
     target_test: Domain
+    target_train: Domain | None = None  # A benchmark's training split, for the upper bounds.
+    columns: tuple[str, ...] = ("text",)  # Of the parts of each text.
 
     @property
     def labels(self) -> tuple[str, ...]:
         return class_names(self.sources)
+
+    @property
+    def source_test(self) -> Domain:
+        return pool(self.source_tests)
 
     def positive_label(self, chosen: str = "") -> str | None:
         """The class whose F1 is the score: by default the rarer of two, and none of more."""
@@ -44,27 +51,31 @@ def class_names(sources: Sequence[Domain]) -> tuple[str, ...]:
     return tuple(sorted({label for source in sources for label in source.labels}))
 
 
-def problem_from_tables(sources: Sequence[Table], target: Table, config: DataConfig) -> Problem:
+def problem_from_tables(
+    sources: Sequence[Table], target: Table, config: DataConfig, columns: tuple[str, ...]
+) -> Problem:
     """Some source rows are held out to be scored. Every target row is trained on and scored."""
-    columns = config.text_column, config.label_column
-    labelled = [read_source(table, *columns) for table in sources]
+    labelled = [read_source(table, columns, config.label_column) for table in sources]
     classes = class_names(labelled)
     if len(classes) < 2:
         raise UsageError(
             f"Every row of {pool(labelled).name} has the label {classes[0]!r}. "
             "A classifier needs two labels or more."
         )
-    unlabelled = read_target(target, *columns, classes)
+    unlabelled = read_target(target, columns, config.label_column, classes)
     train, test = hold_out(labelled, config.holdout)
-    return Problem(train, unlabelled.texts, test, unlabelled)
+    return Problem(train, unlabelled.texts, test, unlabelled, columns=columns)
 
 
-def hold_out(domains: Sequence[Domain], share: float) -> tuple[tuple[Domain, ...], Domain]:
+def hold_out(
+    domains: Sequence[Domain], share: float
+) -> tuple[tuple[Domain, ...], tuple[Domain, ...]]:
     """Splits off `share` of the texts of each label in each domain, alike for every seed.
 
     Copies of a text stay on one side, across domains too. Every label keeps a text to train on.
     """
-    held, kept = set(), set()
+    held: set[Text] = set()
+    kept: set[Text] = set()
     for domain in domains:
         rng = np.random.default_rng(0)
         rows = list(zip(domain.texts, domain.labels, strict=True))
@@ -80,4 +91,4 @@ def hold_out(domains: Sequence[Domain], share: float) -> tuple[tuple[Domain, ...
             row for row, text in enumerate(domain.texts) if (text in held) == is_held
         )
 
-    return tuple(side(d, False) for d in domains), pool([side(d, True) for d in domains])
+    return tuple(side(d, False) for d in domains), tuple(side(d, True) for d in domains)

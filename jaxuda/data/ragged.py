@@ -19,6 +19,10 @@ class Ragged:
         lengths = np.array([len(sequence) for sequence in sequences], np.int64)
         return cls(np.fromiter(chain.from_iterable(sequences), np.int32), lengths)
 
+    @classmethod
+    def empty(cls, sequences: int) -> "Ragged":
+        return cls(np.zeros(0, np.int32), np.zeros(sequences, np.int64))
+
     def __len__(self) -> int:
         return len(self.lengths)
 

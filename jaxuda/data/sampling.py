@@ -43,13 +43,18 @@ class Sampler:
         _, examples, batches = self._held
         return examples.take(batches[index])
 
+    def microbatches(self, step: int, count: int) -> list[Examples]:
+        """The step's batch, dealt into `count` parts of equal size and near-equal length."""
+        batch = self.batch(step)
+        return [batch] if count == 1 else [batch.take(part) for part in balance(batch.sizes, count)]
+
     def _deal(self, window: int) -> tuple[Examples, Int[np.ndarray, "batches batch_size"]]:
         size = self._batches * self._stream.batch_size
         rng = self._rng(_WINDOW, window)
         examples = self._stream.corpus.draw(self._indices(window, size), rng)
         if not self._stream.balance_lengths:
             return examples, np.arange(size).reshape(self._batches, -1)
-        return examples, rng.permutation(balance(examples.inputs.lengths, self._batches))
+        return examples, rng.permutation(balance(examples.sizes, self._batches))
 
     def _indices(self, window: int, size: int) -> Int[np.ndarray, "size"]:
         count = len(self._stream.corpus)

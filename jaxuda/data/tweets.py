@@ -22,7 +22,7 @@ class Tweets:
     sha256: str
     columns: tuple[str, ...] = ("id", "label", "domain", "text")
 
-    def load(self, config: DataConfig) -> Problem:
+    def load(self, config: DataConfig, columns: tuple[str, ...]) -> Problem:
         """The target's texts are both the unlabelled training set and the test set."""
         *sources, target = self._read([*config.source, config.target])
         train, test = hold_out(sources, config.holdout)

@@ -9,6 +9,7 @@ import numpy as np
 import tokenizers
 from tokenizers import models, normalizers, pre_tokenizers
 
+from jaxuda.data.tokenizer import Tokenizer
 from jaxuda.errors import UsageError
 
 FILES = ("tokenizer.json", "spiece.model")
@@ -18,15 +19,13 @@ _SENTINELS = 100
 _CONTROL = re.compile(r"<pad>|</s>|<unk>|▁?<extra_id_\d+>")
 
 
-class Tokenizer:
-    """Turns text into ids. No text gives a control token: `</s>` in a review stays text."""
-
+class Unigram(Tokenizer):
     def __init__(
         self, pieces: Sequence[tuple[str, float]], normalizer: normalizers.Normalizer | None
     ) -> None:
         ids = {piece: index for index, (piece, _) in enumerate(pieces)}
-        self.size = len(pieces)
         self.end = ids["</s>"]
+        self.closing = (self.end,)
         self.unknown = ids["<unk>"]
         names = (f"<extra_id_{n}>" for n in range(_SENTINELS))
         found = (ids.get(name, ids.get(_WORD_START + name)) for name in names)
@@ -35,22 +34,17 @@ class Tokenizer:
 
         # Spaces never reach the model, so a piece that holds one keeps its id and cannot match.
         hidden = [(f" {p}" if _CONTROL.fullmatch(p) else p, score) for p, score in pieces]
-        self._backend = tokenizers.Tokenizer(models.Unigram(hidden, self.unknown))
+        backend = tokenizers.Tokenizer(models.Unigram(hidden, self.unknown))
         if normalizer is not None:
-            self._backend.normalizer = normalizer
-        self._backend.pre_tokenizer = pre_tokenizers.Sequence(
+            backend.normalizer = normalizer
+        backend.pre_tokenizer = pre_tokenizers.Sequence(
             [pre_tokenizers.WhitespaceSplit(), pre_tokenizers.Metaspace(_WORD_START)]
         )
-
-    def encode(self, texts: Sequence[str]) -> list[tokenizers.Encoding]:
-        """Each text's `ids` and character `offsets`, with no end token."""
-        return self._backend.encode_batch(list(texts))
-
-    def ids(self, text: str) -> list[int]:
-        return self._backend.encode(text).ids
+        super().__init__(backend)
+        self.size = len(pieces)  # The backend counts a repeated piece once.
 
 
-def load_tokenizer(folder: Path) -> Tokenizer:
+def load_unigram(folder: Path) -> Unigram:
     path = next(folder / name for name in FILES if (folder / name).is_file())
     try:
         return _from_json(path) if path.suffix == ".json" else _from_sentencepiece(path)
@@ -58,16 +52,16 @@ def load_tokenizer(folder: Path) -> Tokenizer:
         raise UsageError(f"Cannot read {path} as a T5 tokenizer: {error!r}") from error
 
 
-def _from_json(path: Path) -> Tokenizer:
+def _from_json(path: Path) -> Unigram:
     text = path.read_text(encoding="utf-8")
     whole = tokenizers.Tokenizer.from_str(text)
     pieces = [(piece, score) for piece, score in json.loads(text)["model"]["vocab"]]
     # Tokens that were added later follow the model's own, and may be the sentinels.
     pieces += [(whole.id_to_token(i), 0.0) for i in range(len(pieces), whole.get_vocab_size())]
-    return Tokenizer(pieces, whole.normalizer)
+    return Unigram(pieces, whole.normalizer)
 
 
-def _from_sentencepiece(path: Path) -> Tokenizer:
+def _from_sentencepiece(path: Path) -> Unigram:
     from sentencepiece import sentencepiece_model_pb2
 
     model = sentencepiece_model_pb2.ModelProto.FromString(path.read_bytes())
@@ -75,4 +69,4 @@ def _from_sentencepiece(path: Path) -> Tokenizer:
     if not any(piece.endswith("<extra_id_0>") for piece, _ in pieces):
         pieces += [(f"<extra_id_{n}>", 0.0) for n in reversed(range(_SENTINELS))]
     charsmap = model.normalizer_spec.precompiled_charsmap
-    return Tokenizer(pieces, normalizers.Precompiled(charsmap) if charsmap else None)
+    return Unigram(pieces, normalizers.Precompiled(charsmap) if charsmap else None)

@@ -6,6 +6,7 @@ from pathlib import Path
 import tokenizers
 from tokenizers.implementations import BertWordPieceTokenizer
 
+from jaxuda.data.tokenizer import Tokenizer
 from jaxuda.errors import UsageError
 from jaxuda.storage import read_json
 
@@ -13,22 +14,16 @@ FILES = ("tokenizer.json", "vocab.txt")
 SETTINGS = "tokenizer_config.json"  # Says whether a `vocab.txt` is for lower case.
 
 
-class WordPiece:
-    """Turns text into ids. No text gives a control token: `[SEP]` in a tweet stays text."""
-
+class WordPiece(Tokenizer):
     def __init__(self, backend: tokenizers.Tokenizer) -> None:
-        backend.no_padding()
-        backend.no_truncation()
-        backend.encode_special_tokens = True
-        self._backend = backend
-        self.size = backend.get_vocab_size()
-        self.start, self.end = backend.encode("").ids
+        super().__init__(backend)
+        start, self.end = backend.encode("").ids
+        self.opening, self.closing = (start,), (self.end,)
 
-    def ids(self, texts: Sequence[str]) -> list[list[int]]:
-        """Without the start and end tokens."""
-        encodings = self._backend.encode_batch_fast(list(texts), add_special_tokens=False)
+    def sequences(self, texts: Sequence[str]) -> list[list[int]]:
         # A few BERTs have a SentencePiece vocabulary, in which `</s>` can match as a piece.
-        return [[i for i in one.ids if i not in (self.start, self.end)] for one in encodings]
+        control = self.opening + self.closing
+        return [[i for i in ids if i not in control] for ids in super().sequences(texts)]
 
 
 def load_wordpiece(folder: Path) -> WordPiece:

@@ -13,7 +13,8 @@ from jaxuda.experiments.sweep import cells
 from jaxuda.run_files import Record
 
 # Keys that no result depends on. Data and models count by their content, wherever they are.
-_FREE = ("mesh.", "train.checkpoint_every", "train.log_every", "train.progress", "sweep.")
+_FREE = ("mesh.", "model.remat", "report.", "sweep.")
+_LOGGING = ("train.checkpoint_every", "train.log_every", "train.progress")
 _PLACES = ("data.source", "data.target", "model.name", "model.revision")
 
 
@@ -50,7 +51,7 @@ def check_free_for(folder: Path, record: Record) -> None:
 
 def _differences(before: Record, now: Record) -> Iterator[str]:
     old, new = flatten(before.config), flatten(now.config)
-    ignored: tuple[str, ...] = _FREE + _PLACES
+    ignored: tuple[str, ...] = _FREE + _LOGGING + _PLACES
     if before.config.is_sweep != now.config.is_sweep:
         yield "sweep: only one of the two is a sweep"
     elif now.config.is_sweep:
@@ -67,4 +68,7 @@ def _differences(before: Record, now: Record) -> Iterator[str]:
         )
     for part, checksum in now.checksums.items():
         if before.checksums.get(part) != checksum:
-            yield f"data: the {part} are not the same"
+            is_code = part == run_files.METHOD_CHECKSUM
+            yield (
+                "method: its file has changed" if is_code else f"data: the {part} are not the same"
+            )

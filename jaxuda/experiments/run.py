@@ -25,9 +25,9 @@ def run_experiment(config: Config, problem: Problem, workdir: Path) -> list[dict
         for folder, its_config in (
             {workdir: config} | {f: c.config for f, c in runs.items()}
         ).items():
-            check_free_for(folder, record._replace(config=its_config))
+            check_free_for(folder, record.of_run(its_config))
 
-        if waiting := {f: cell for f, cell in runs.items() if not _is_whole(f)}:
+        if waiting := {f: cell for f, cell in runs.items() if not _is_whole(f, cell.config)}:
             # Imported late, so that a finished folder answers without loading JAX.
             from jaxuda.experiments.train import train_cells
 
@@ -37,9 +37,11 @@ def run_experiment(config: Config, problem: Problem, workdir: Path) -> list[dict
         return [read_json(folder / run_files.METRICS) for folder in runs]
 
 
-def _is_whole(folder: Path) -> bool:
+def _is_whole(folder: Path, config: Config) -> bool:
     """A result that was deleted is written again, from the finished stages."""
-    names = run_files.METRICS, run_files.PREDICTIONS, run_files.MODEL
+    names = [run_files.METRICS, run_files.PREDICTIONS, run_files.MODEL]
+    if config.report.embedding_map:
+        names.append(run_files.EMBEDDING_MAP)
     return all((folder / name).exists() for name in names)
 
 

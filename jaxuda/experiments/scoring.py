@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from jaxuda.classifier import Classifier
+from jaxuda.classifier import Classifier, classify
 from jaxuda.data.domains import Domain
 from jaxuda.evaluation.metrics import classification_scores
 from jaxuda.evaluation.predictions import predictions_table
@@ -16,7 +16,7 @@ class Scored(NamedTuple):
 
 
 def score(classifier: Classifier, domain: Domain, positive: str | None, progress: bool) -> Scored:
-    probabilities = classifier.predict_proba(domain.texts, progress=progress)
+    probabilities = classify(classifier, domain.texts, progress).probabilities()
     table = predictions_table(probabilities, classifier.labels)
     scores = classification_scores(domain.labels, list(table["label"]), classifier.labels, positive)
     return Scored(table, scores and {"name": domain.name} | scores)

@@ -9,7 +9,8 @@ from jaxuda.config.schema import Config
 from jaxuda.errors import UsageError
 
 # A sweep's runs share one backbone and one set of data.
-_SWEEPABLE = ("alignment.", "cepc.", "masking.", "train.", "data.best_source")
+_SECTIONS = ("alignment.", "cepc.", "feuda_joint.", "masking.", "task_vectors.", "train.")
+_SWEEPABLE = (*_SECTIONS, "data.best_source", "data.shots", "data.unlabelled_shots")
 
 
 class Cell(NamedTuple):

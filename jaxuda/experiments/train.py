@@ -1,5 +1,6 @@
 """Trains the unfinished runs of a folder, scores them and writes their files."""
 
+import dataclasses
 import logging
 from collections import Counter
 from collections.abc import Mapping
@@ -12,16 +13,20 @@ from jaxuda.classifier import Classifier, prepare_backbone, write_trained
 from jaxuda.data.domains import pool
 from jaxuda.data.problem import Problem
 from jaxuda.data.prompts import Prompt
-from jaxuda.errors import DivergedError, UsageError, unknown
+from jaxuda.data.word_choice import Ranking, ranking
+from jaxuda.errors import DivergedError
 from jaxuda.evaluation.predictions import encoder_for
+from jaxuda.experiments.analyses import embedding_map, masked_scores
 from jaxuda.experiments.scoring import score
 from jaxuda.experiments.sweep import Cell
-from jaxuda.experiments.upper_bounds import labelled_target, oracle_problem
-from jaxuda.methods import METHODS, plan_for
+from jaxuda.experiments.tasks import tasks_for
+from jaxuda.experiments.upper_bounds import UPPER_BOUNDS
+from jaxuda.methods import find_method, plan_for
 from jaxuda.methods.task import Task
 from jaxuda.models.assembly import Codec, assemble
 from jaxuda.models.backbone import Model
 from jaxuda.models.hub import Pretrained
+from jaxuda.reports.embedding_map import check_installed
 from jaxuda.storage import write_whole
 from jaxuda.training.engine import Engine, Finished
 
@@ -37,6 +42,7 @@ class _Run:
     problem: Problem
     positive: str | None
     tasks: list[Task]
+    rankings: dict[str, Ranking]  # Of the words to mask at inference.
     finished: dict[int, Finished] = field(default_factory=dict)
 
 
@@ -49,16 +55,17 @@ def train_cells(
 ) -> None:
     config = record.config
     for cell in cells.values():
-        if cell.config.method not in METHODS:
-            raise unknown("method", cell.config.method, METHODS)
+        find_method(cell.config.method)
+    if config.report.embedding_map:
+        check_installed()
     backbone, mesh = prepare_backbone(pretrained, config)
-    model, codec = assemble(backbone, config, problem.labels)
+    model, codec = assemble(backbone, config, problem.labels, pairs=len(problem.columns) > 1)
     runs = [_prepare(folder, cell, problem, model, codec) for folder, cell in cells.items()]
     owners = [(run, index) for run in runs for index in range(len(run.tasks))]
     engine = Engine(workdir, backbone, config.mesh, config.train)
     # This builds the first stages. Until it has passed, a mistake leaves the folder unclaimed.
     outcomes = engine.follow([plan_for(run.tasks[index]) for run, index in owners])
-    run_files.write_record(workdir, record)
+    run_files.write_record(workdir, record.of_run(config))
 
     device = mesh.devices.flat[0].device_kind
     logger.info("Training %s on %d x %s, in %s", backbone.name, mesh.size, device, workdir)
@@ -78,9 +85,11 @@ def train_cells(
         run, index = owners[plan]
         run.finished[index] = outcome
         if len(run.finished) == len(run.tasks):
-            its_record = record._replace(config=run.cell.config)
+            its_record = record.of_run(run.cell.config)
             candidates = [
-                Classifier(backbone, codec, run.finished[index].trained, mesh, its_record)
+                Classifier(
+                    backbone, codec, run.finished[index].trained, mesh, its_record, problem.columns
+                )
                 for index in range(len(run.tasks))
             ]
             run_files.write_record(run.folder, its_record)
@@ -91,21 +100,19 @@ def train_cells(
 
 
 def _prepare(folder: Path, cell: Cell, problem: Problem, model: Model, codec: Codec) -> _Run:
-    config, method = cell.config, METHODS[cell.config.method]
+    config = cell.config
     positive = problem.positive_label(config.data.positive_label)
-    if method.trains_on_target_labels:
-        problem = oracle_problem(problem)
-    groups = [problem.sources]
-    if config.data.best_source:
-        if method.several_sources:
-            raise UsageError(
-                f"data.best_source trains on one source, which {config.method} cannot."
-            )
-        labelled_target(problem, "data.best_source")
-        groups = [(source,) for source in problem.sources]
+    if config.method in UPPER_BOUNDS:
+        problem = UPPER_BOUNDS[config.method](problem)
     index = None if positive is None else codec.labels.index(positive)
-    tasks = [Task(sources, problem.target_texts, codec, model, config, index) for sources in groups]
-    return _Run(folder, cell, problem, positive, tasks)
+    tasks = tasks_for(
+        Task(problem.sources, problem.target_texts, codec, model, config, index), problem
+    )
+    labelled = pool([source for task in tasks for source in task.sources])
+    rankings: dict[str, Ranking] = {
+        words: ranking(words, labelled) for words in config.masking.at_inference
+    }
+    return _Run(folder, cell, problem, positive, tasks, rankings)
 
 
 def _finish(run: _Run, candidates: list[Classifier], shared: dict[str, Any]) -> None:
@@ -117,8 +124,10 @@ def _finish(run: _Run, candidates: list[Classifier], shared: dict[str, Any]) -> 
         best = f1s.index(max(f1s))
         names = [source.name for source in problem.sources]
         choice = {"best_source": names[best], "target_f1s": dict(zip(names, f1s, strict=True))}
+        problem = dataclasses.replace(problem, source_tests=(problem.source_tests[best],))
     classifier, target = candidates[best], on_target[best]
     source = score(classifier, problem.source_test, run.positive, progress)
+    masked = masked_scores(classifier, problem, run.rankings, run.positive, config)
 
     stages = [stage for _, done in sorted(run.finished.items()) for stage in done.stages]
     parts = "seconds", "compile_seconds", "output_seconds"
@@ -126,9 +135,10 @@ def _finish(run: _Run, candidates: list[Classifier], shared: dict[str, Any]) -> 
         "method": config.method,
         "seed": config.seed,
         "swept": run.cell.swept,
-        "upper_bound": config.data.best_source or METHODS[config.method].trains_on_target_labels,
+        "upper_bound": config.data.best_source or config.method in UPPER_BOUNDS,
         **{side: s.scores for side, s in (("source", source), ("target", target)) if s.scores},
         **choice,
+        **({"masked": masked} if masked else {}),
         **run.finished[best].trained.details,
         **shared,
         "seconds": sum(stage[part] for stage in stages for part in parts),
@@ -137,6 +147,10 @@ def _finish(run: _Run, candidates: list[Classifier], shared: dict[str, Any]) -> 
     path = run.folder / run_files.PREDICTIONS
     write_whole(path, encoder_for(path)(target.table))
     write_trained(run.folder, classifier)
+    if config.report.embedding_map:
+        write_whole(
+            run.folder / run_files.EMBEDDING_MAP, embedding_map(classifier, problem, config)
+        )
 
 
 def _truncated_shares(problem: Problem, codec: Codec) -> dict[str, float]:

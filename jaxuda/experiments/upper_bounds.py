@@ -1,10 +1,13 @@
 """The only routes by which a target's labels shape a model. Each run that takes one is marked."""
 
+import dataclasses
+from collections.abc import Callable
+
 from jaxuda.data.domains import UNLABELLED, Domain
 from jaxuda.data.problem import Problem, hold_out
 from jaxuda.errors import UsageError
 
-_ORACLE_HOLDOUT = 0.2
+_HOLDOUT = 0.2
 
 
 def labelled_target(problem: Problem, purpose: str) -> Domain:
@@ -15,10 +18,32 @@ def labelled_target(problem: Problem, purpose: str) -> Domain:
     return labelled
 
 
-def oracle_problem(problem: Problem) -> Problem:
-    """Trains on most of the target. Every row is predicted, but only the rest are scored."""
-    train, test = hold_out([labelled_target(problem, "The method oracle")], _ORACLE_HOLDOUT)
-    target, held = problem.target_test, set(test.texts)
-    rows = zip(target.texts, target.labels, strict=True)
+def _split_target(problem: Problem, method: str) -> tuple[Domain, Domain]:
+    """The target's rows to train on, and those to predict. Only unseen ones keep a label."""
+    target = problem.target_test
+    if problem.target_train is not None:
+        return problem.target_train, target
+    [train], [test] = hold_out([labelled_target(problem, f"The method {method}")], _HOLDOUT)
+    held, rows = set(test.texts), zip(target.texts, target.labels, strict=True)
     labels = tuple(label if text in held else UNLABELLED for text, label in rows)
-    return Problem(train, problem.target_texts, test, Domain(target.name, target.texts, labels))
+    return train, dataclasses.replace(target, labels=labels)
+
+
+def _oracle(problem: Problem) -> Problem:
+    train, scored = _split_target(problem, "oracle")
+    test = scored.take(row for row, label in enumerate(scored.labels) if label != UNLABELLED)
+    return dataclasses.replace(problem, sources=(train,), source_tests=(test,), target_test=scored)
+
+
+def _source_target(problem: Problem) -> Problem:
+    train, scored = _split_target(problem, "source_target")
+    # In a fixed order, so that A to B and B to A are one and the same stage.
+    sources = tuple(sorted((*problem.sources, train), key=Domain.checksum))
+    return dataclasses.replace(problem, sources=sources, target_test=scored)
+
+
+# What each of these methods trains on, in place of the problem as it was given.
+UPPER_BOUNDS: dict[str, Callable[[Problem], Problem]] = {
+    "oracle": _oracle,
+    "source_target": _source_target,
+}

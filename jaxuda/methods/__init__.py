@@ -3,9 +3,11 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from jaxuda.errors import UsageError
-from jaxuda.methods import alignment, feuda, m3sda, mdda, source_only
+from jaxuda.config.user_code import is_method_file
+from jaxuda.errors import UsageError, unknown
+from jaxuda.methods import alignment, dann, feuda, m3sda, mdda, source_only, task_vectors
 from jaxuda.methods.cepc import plan as cepc_plan
+from jaxuda.methods.custom import custom_method
 from jaxuda.methods.task import Task
 from jaxuda.models.head_model import HeadModel
 from jaxuda.models.prompt_model import PromptModel
@@ -17,39 +19,61 @@ class Method(NamedTuple):
     needs: type | None = None  # The kind of classifier, if only one will do.
     compares_batches: bool = False
     several_sources: bool = False
-    trains_on_target_labels: bool = False
 
 
 METHODS = {
     "source_only": Method(source_only.source_only),
     "feuda": Method(feuda.feuda, PromptModel),
+    "feuda_joint": Method(feuda.feuda_joint, PromptModel),
+    "task_vectors": Method(task_vectors.task_vectors, PromptModel),
     "mmd": Method(alignment.mmd, compares_batches=True),
     "coral": Method(alignment.coral, compares_batches=True),
-    "jan": Method(alignment.jan, HeadModel, compares_batches=True),
-    "m3sda": Method(m3sda.m3sda, HeadModel, several_sources=True),
+    "jan": Method(alignment.jan, compares_batches=True),
+    "wasserstein": Method(alignment.wasserstein, compares_batches=True),
+    "dann": Method(dann.dann),
+    "m3sda": Method(m3sda.m3sda, HeadModel, compares_batches=True, several_sources=True),
     "mdda": Method(mdda.mdda, HeadModel, several_sources=True),
     "cepc": Method(cepc_plan.cepc, HeadModel, compares_batches=True, several_sources=True),
-    "oracle": Method(source_only.source_only, trains_on_target_labels=True),
+    # The upper bounds differ from source-only in their data: see experiments/upper_bounds.py.
+    "source_target": Method(source_only.source_only),
+    "oracle": Method(source_only.source_only),
 }
 
-_BACKBONES: dict[type, str] = {
-    PromptModel: "a T5, such as google/flan-t5-small",
-    HeadModel: "a BERT, such as sentence-transformers/all-MiniLM-L6-v2",
+_NEEDS: dict[type, str] = {
+    PromptModel: "a language model that answers a prompt: a T5 or a GPT-2, without "
+    "model.classifier=head",
+    HeadModel: "a head classifier: a BERT, or another model with model.classifier=head",
 }
+
+
+def find_method(name: str) -> Method:
+    if is_method_file(name):
+        return Method(custom_method(name))
+    if name not in METHODS:
+        raise unknown("method", name, METHODS)
+    return METHODS[name]
 
 
 def plan_for(task: Task) -> Plan:
     """The plan of the task's method, or a refusal if the method has no meaning there."""
-    name = task.config.method
-    method = METHODS[name]
+    name, train = task.config.method, task.config.train
+    method = find_method(name)
     if method.needs and not isinstance(task.model, method.needs):
-        raise UsageError(f"The method {name} needs model.name to be {_BACKBONES[method.needs]}.")
+        raise UsageError(
+            f"The method {name} cannot run on {task.config.model.name} as it is set up. "
+            f"It needs {_NEEDS[method.needs]}."
+        )
     if method.several_sources and len(task.sources) < 2:
         raise UsageError(f"The method {name} needs two sources or more. For one, use coral.")
-    rows = min(len(task.target_texts), *map(len, task.sources))
-    if method.compares_batches and min(task.config.train.batch_size, rows) < 2:
+    if train.batch_size % train.microbatches:
         raise UsageError(
-            f"The method {name} compares batches, so it needs a train.batch_size of 2 or more, "
-            "and two texts or more in each domain."
+            f"train.microbatches={train.microbatches} must divide "
+            f"train.batch_size={train.batch_size}."
+        )
+    rows = min(len(task.target_texts), *map(len, task.sources))
+    if method.compares_batches and min(train.batch_size // train.microbatches, rows) < 2:
+        raise UsageError(
+            f"The method {name} compares batches, so it needs a train.batch_size of "
+            f"{2 * train.microbatches} or more, and two texts or more in each domain."
         )
     return method.plan(task)

@@ -1,30 +1,28 @@
-"""DAN, CORAL and JAN: the source's loss plus a divergence between the two domains' vectors."""
+"""The source's loss, and a divergence between the two domains: MMD, CORAL, JAN and Wasserstein."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 import jax
 import jax.numpy as jnp
+from jaxtyping import Array
 
 from jaxuda import losses
-from jaxuda.data.domains import pool
+from jaxuda.losses.kernels import DAN_SCALES
+from jaxuda.methods.ramps import tanh_ramp
+from jaxuda.methods.source_only import classification
 from jaxuda.methods.task import Task
 from jaxuda.models.outputs import Outputs
-from jaxuda.training.stage import Batches, Forward, Plan, Scalar, Trained
+from jaxuda.training.stage import Batches, Forward, Plan, Scalar
 
+_FEUDA_SCALES = (0.5, 1.0, 2.0)
 
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True)
-class Alignment:
-    divergence: str = field(metadata={"static": True})
-    weight: float = 1.0
-    scales: tuple[float, ...] = ()
-    ramp: bool = field(default=False, metadata={"static": True})
-
-    def penalty(self, source: Outputs, target: Outputs, progress: Scalar) -> tuple[Scalar, Scalar]:
-        """The divergence with its weight, and without."""
-        value = _DIVERGENCES[self.divergence](source, target, self.scales)
-        return self.weight * (jnp.tanh(5 * progress) if self.ramp else 1) * value, value
+# What a divergence is summed over.
+_FEATURES: dict[str, Callable[[Outputs], Sequence[Array]]] = {
+    "vector": lambda outputs: [outputs.features],
+    "layers": lambda outputs: outputs.layers,
+    "logits": lambda outputs: [outputs.scores],
+}
 
 
 def _joint_mmd(source: Outputs, target: Outputs, scales: tuple[float, ...]) -> Scalar:
@@ -37,30 +35,84 @@ _DIVERGENCES: dict[str, Callable[[Outputs, Outputs, tuple[float, ...]], Scalar]]
     "joint_mmd": _joint_mmd,
     "coral": lambda s, t, _: losses.coral(s.features, t.features),
     "quartic_coral": lambda s, t, _: losses.coral(s.features, t.features, quartic=True),
+    "sinkhorn": lambda s, t, _: losses.sinkhorn_divergence(s.features, t.features),
 }
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Alignment:
+    divergence: str = field(metadata={"static": True})
+    weight: float = 1.0
+    scales: tuple[float, ...] = ()
+    ramp: bool = field(default=False, metadata={"static": True})  # Whether the weight rises.
+    features: str = field(default="vector", metadata={"static": True})
+
+    def penalty(self, source: Outputs, target: Outputs, progress: Scalar) -> tuple[Scalar, Scalar]:
+        """The divergence with its weight, and without."""
+
+        def between(ours: Array, theirs: Array) -> Scalar:
+            sides = source._replace(features=ours), target._replace(features=theirs)
+            return _DIVERGENCES[self.divergence](*sides, self.scales)
+
+        stacked = (jnp.stack(_FEATURES[self.features](side)) for side in (source, target))
+        value = jax.vmap(between)(*stacked).sum()
+        return self.weight * (tanh_ramp(progress) if self.ramp else 1) * value, value
 
 
 def aligned_loss(
     model: Forward, batches: Batches, options: Alignment, progress: Scalar
 ) -> tuple[Scalar, dict[str, Scalar]]:
-    """CEPC's Eq. 1."""
+    """CEPC's Eq. 1, and FEUDA's fixed-weight MMD."""
     source, target = model(batches["source"]), model(batches["target"])
     penalty, divergence = options.penalty(source, target, progress)
     nll = source.nll.mean()
     return nll + penalty, {"classification": nll, "divergence": divergence}
 
 
-def _align(task: Task, divergence: str) -> Plan:
-    config = task.config.alignment
-    streams = {"source": task.labelled(pool(task.sources)), "target": task.unlabelled()}
-    options = Alignment(divergence, config.weight, config.kernel_scales)
-    [result] = yield [task.stage(task.config.method, aligned_loss, streams, options=options)]
-    return Trained(task.model, result.params)
+def traded_loss(
+    model: Forward, batches: Batches, options: Alignment, progress: Scalar
+) -> tuple[Scalar, dict[str, Scalar]]:
+    """FEUDA's MMD baseline: λ * classification + (1 - λ) * the divergence."""
+    _, terms = aligned_loss(model, batches, options, progress)
+    share, penalty = tanh_ramp(progress), options.weight * terms["divergence"]
+    return share * terms["classification"] + (1 - share) * penalty, terms
+
+
+def divergence_loss(
+    model: Forward, batches: Batches, options: Alignment, progress: Scalar
+) -> tuple[Scalar, dict[str, Scalar]]:
+    """The first phase of FEUDA's two-phase MMD."""
+    sides = model(batches["source"]), model(batches["target"])
+    penalty, divergence = options.penalty(*sides, progress)
+    return penalty, {"divergence": divergence}
+
+
+_LOSSES = {"fixed": aligned_loss, "trade_off": traded_loss, "two_phase": divergence_loss}
+
+
+def _align(
+    task: Task,
+    divergence: str,
+    features: str = "vector",
+    mix: str = "fixed",
+    scales: tuple[float, ...] = (),
+) -> Plan:
+    """The arguments are the method's own choices, which the config's keys override."""
+    name, config = task.config.method, task.config.alignment
+    features, mix = config.features or features, config.mix or mix
+    options = Alignment(divergence, task.weight(), config.kernel_scales or scales, False, features)
+    scores = features == "logits" or divergence == "joint_mmd"
+    streams = {"source": task.labelled(scores=scores), "target": task.unlabelled(scores=scores)}
+    [result] = yield [task.stage(name, _LOSSES[mix], streams, options=options)]
+    if mix == "two_phase":
+        [result] = yield [classification(task, f"{name}_classification", start=result)]
+    return task.trained(result)
 
 
 def mmd(task: Task) -> Plan:
-    """DAN (Long et al. 2015)."""
-    return _align(task, "mmd")
+    """As in UDAPTER (Malik et al. 2023). CEPC's configs make it DAN (Long et al. 2015)."""
+    return _align(task, "mmd", "layers", "trade_off", _FEUDA_SCALES)
 
 
 def coral(task: Task) -> Plan:
@@ -70,4 +122,8 @@ def coral(task: Task) -> Plan:
 
 def jan(task: Task) -> Plan:
     """JAN (Long et al. 2017)."""
-    return _align(task, "joint_mmd")
+    return _align(task, "joint_mmd", scales=DAN_SCALES)
+
+
+def wasserstein(task: Task) -> Plan:
+    return _align(task, "sinkhorn")

@@ -1,23 +1,45 @@
-"""FEUDA (Uppaal, Li and Hu 2024): fill in blanks in both domains, then classify the source."""
+"""FEUDA (Uppaal, Li and Hu 2024): model the language of both domains, and classify the source."""
 
-from jaxuda.data.domains import pool
-from jaxuda.data.masking import masked_texts
-from jaxuda.data.prompts import Prompt
-from jaxuda.methods.source_only import classification, supervised_loss
+from dataclasses import dataclass, field
+
+import jax
+import jax.numpy as jnp
+
+from jaxuda.methods.language import language_modelling, language_stream
+from jaxuda.methods.ramps import RAMPS
+from jaxuda.methods.source_only import classification
 from jaxuda.methods.task import Task
-from jaxuda.training.stage import Plan, Stage, Trained
-
-
-def masking(task: Task, name: str) -> Stage:
-    assert isinstance(task.codec, Prompt)
-    # Sorted, so that adapting A to B and B to A is one and the same stage.
-    texts = sorted(pool(task.sources).texts + task.target_texts)
-    config = task.config
-    corpus = masked_texts(texts, task.codec.tokenizer, config.masking, config.data.max_length)
-    return task.stage(name, supervised_loss, {"examples": task.stream(corpus)})
+from jaxuda.training.stage import Batches, Forward, Plan, Scalar
 
 
 def feuda(task: Task) -> Plan:
-    [adapted] = yield [masking(task, "feuda_masking")]
+    """Section 4: one phase after the other."""
+    texts = task.source_texts + task.target_texts
+    [adapted] = yield [language_modelling(task, "feuda_language", texts)]
     [result] = yield [classification(task, "feuda_classification", start=adapted)]
-    return Trained(task.model, result.params)
+    return task.trained(result)
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Joint:
+    ramp: str = field(metadata={"static": True})
+
+
+def joint_loss(
+    model: Forward, batches: Batches, options: Joint, progress: Scalar
+) -> tuple[Scalar, dict[str, Scalar]]:
+    """Appendix B: λ * classification + (1 - λ) * language modelling."""
+    labelled, language = (jnp.mean(model(batches[name]).nll) for name in ("source", "language"))
+    share = RAMPS[options.ramp](progress)
+    terms = {"classification": labelled, "language": language}
+    return share * labelled + (1 - share) * language, terms
+
+
+def feuda_joint(task: Task) -> Plan:
+    """Appendix B: both tasks in one phase."""
+    texts = task.source_texts + task.target_texts
+    streams = {"source": task.labelled(), "language": language_stream(task, texts)}
+    options = Joint(task.config.feuda_joint.ramp)
+    [result] = yield [task.stage("feuda_joint", joint_loss, streams, options=options)]
+    return task.trained(result)

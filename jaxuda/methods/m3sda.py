@@ -12,6 +12,10 @@ from jaxuda.methods.task import Task
 from jaxuda.models.head_model import Ensemble
 from jaxuda.training.stage import Batches, Forward, Plan, Scalar, Trained
 
+# The distance also counts a batch's own noise. At a weight of 1, the encoder does best by giving
+# every text the same vector, and learns nothing.
+_WEIGHT = 0.01
+
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
@@ -35,6 +39,6 @@ def m3sda(task: Task) -> Plan:
     model = dataclasses.replace(task.head_model, ensemble=Ensemble((0,) * len(task.sources)))
     streams = {f"source_{i}": task.labelled(source) for i, source in enumerate(task.sources)}
     streams["target"] = task.unlabelled()
-    options = Moments(task.config.alignment.weight)
+    options = Moments(task.weight(_WEIGHT))
     [result] = yield [task.stage("m3sda", m3sda_loss, streams, model=model, options=options)]
     return Trained(model, result.params)

@@ -15,9 +15,9 @@ from jaxuda.methods.task import Task
 from jaxuda.models.head_model import ENCODERS, HEADS, Ensemble
 from jaxuda.models.peft import Params
 from jaxuda.models.perceptron import init_perceptron, perceptron
+from jaxuda.training.forward import EXTRA
 from jaxuda.training.stage import Batches, Forward, Plan, Result, Scalar, Stage, Trained
 
-_CRITIC = "critic"
 _CRITIC_WIDTH = 256
 _GRADIENT_PENALTY = 10
 
@@ -30,7 +30,7 @@ def adversarial_loss(
     model: Forward, batches: Batches, options: None, progress: Scalar
 ) -> tuple[Scalar, dict[str, Scalar]]:
     """The critic widens the Wasserstein estimate, and the target's encoder narrows it."""
-    judge, fixed = model.params[_CRITIC], jax.lax.stop_gradient
+    judge, fixed = model.extra, jax.lax.stop_gradient
     source, target = batches["source"].values["vector"], model(batches["target"]).features
     distance = critic(judge, source).mean() - critic(judge, fixed(target)).mean()
     share = jax.random.uniform(model.key(), (len(source), 1))
@@ -48,6 +48,13 @@ def head_loss(
     values = batches["source"].values
     logits = model.logits(values["vector"])
     return optax.softmax_cross_entropy_with_integer_labels(logits, values[LABEL]).mean(), {}
+
+
+def nearest_half(gaps: Float[np.ndarray, "rows"], labels: np.ndarray) -> np.ndarray:
+    """The rows with the smallest gaps, and each class's nearest, so that no class is unlearnt."""
+    order = np.argsort(gaps, kind="stable")
+    _, firsts = np.unique(labels[order], return_index=True)
+    return order[np.union1d(np.arange((len(order) + 1) // 2), firsts)]
 
 
 def mdda(task: Task) -> Plan:
@@ -68,12 +75,14 @@ def mdda(task: Task) -> Plan:
     distances, distilling = [], []
     for i, result in enumerate(adapted):
         source, target = (
-            np.asarray(critic(result.params[_CRITIC], jnp.asarray(vectors)))
+            np.asarray(critic(result.params[EXTRA], jnp.asarray(vectors)))
             for vectors in (encoded[i].values["vector"], result.outputs["target"].features)
         )
-        distances.append(float(source.mean() - target.mean()))
-        by_nearness = np.argsort(np.abs(source - target.mean()), kind="stable")
-        nearest = encoded[i].take(by_nearness[: (len(source) + 1) // 2])
+        labels = encoded[i].values[LABEL]
+        # As the critic saw the source, which may be with its classes balanced.
+        seen = np.average(source, weights=task.stream(encoded[i], labels).chances)
+        distances.append(float(seen - target.mean()))
+        nearest = encoded[i].take(nearest_half(np.abs(source - target.mean()), labels))
         streams = {"source": task.stream(nearest, nearest.values[LABEL])}
         start = {HEADS: result.params[HEADS]}
         distilling.append(task.stage(f"mdda_distil{i}", head_loss, streams, start=start))
@@ -97,7 +106,7 @@ def _adapt(task: Task, index: int, source: Examples, pretrained: Result) -> Stag
     model, config = task.head_model, task.config
     sizes = model.config.width, _CRITIC_WIDTH, _CRITIC_WIDTH, 1
     judge = init_perceptron(sizes, np.random.default_rng(config.seed))
-    rates = {_CRITIC: config.alignment.critic_learning_rate}
+    rates = {EXTRA: config.alignment.critic_learning_rate}
     target = task.codec.unlabelled(task.target_texts)
     return task.stage(
         f"mdda_adapt{index}",
@@ -106,6 +115,7 @@ def _adapt(task: Task, index: int, source: Examples, pretrained: Result) -> Stag
         # The source's vectors have no dropout, so the critic would learn to look for its noise.
         model=dataclasses.replace(model, config=model.config.with_dropout(0.0)),
         schedule=dataclasses.replace(task.schedule(), own_rates=rates),
-        start=pretrained.params | {_CRITIC: judge},
+        start=pretrained,
+        extra=judge,
         outputs={"target": target},
     )

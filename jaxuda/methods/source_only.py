@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from jaxuda.data.domains import Domain, pool
+from jaxuda.data.domains import Domain
 from jaxuda.methods.task import Task
-from jaxuda.training.stage import Batches, Forward, Plan, Scalar, Stage, Trained
+from jaxuda.training.stage import Batches, Forward, Plan, Scalar, Stage
 
 
 def supervised_loss(
@@ -16,10 +16,10 @@ def supervised_loss(
 
 def classification(task: Task, name: str, source: Domain | None = None, **fields: Any) -> Stage:
     """Teaches the model the labels of one source or, by default, of all."""
-    streams = {"examples": task.labelled(source or pool(task.sources))}
+    streams = {"examples": task.labelled(source)}
     return task.stage(name, supervised_loss, streams, **fields)
 
 
 def source_only(task: Task) -> Plan:
     [result] = yield [classification(task, task.config.method)]
-    return Trained(task.model, result.params)
+    return task.trained(result)

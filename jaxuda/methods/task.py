@@ -7,15 +7,19 @@ from typing import Any
 import numpy as np
 
 from jaxuda.config.schema import Config
-from jaxuda.data.domains import Domain
+from jaxuda.data.domains import Domain, pool
 from jaxuda.data.examples import Corpus, label_indices
 from jaxuda.data.sampling import Stream, class_balanced
+from jaxuda.data.texts import Text
 from jaxuda.models.assembly import Codec
 from jaxuda.models.backbone import Model
 from jaxuda.models.head_model import HeadModel
-from jaxuda.training.stage import Loss, Schedule, Stage
+from jaxuda.models.prompt_model import PromptModel
+from jaxuda.training.forward import EXTRA
+from jaxuda.training.stage import Loss, Result, Schedule, Stage, Trained
 
-_LEARNING_RATES = {"ia3": 3e-3, "none": 5e-5}  # FEUDA's and CEPC's.
+_PEFT_RATE = 3e-3
+_FULL_TUNING_RATES = {PromptModel: 3e-4, HeadModel: 5e-5}  # FEUDA's and CEPC's.
 
 
 @dataclass(frozen=True)
@@ -23,16 +27,26 @@ class Task:
     """It has no field for the target's labels, so no method can train on them."""
 
     sources: tuple[Domain, ...]
-    target_texts: tuple[str, ...]
+    target_texts: tuple[Text, ...]
     codec: Codec
     model: Model
     config: Config
     positive: int | None = None  # The class whose F1 counts. With none, macro-F1 does.
+    withheld_texts: tuple[Text, ...] = ()  # The sources' rows beyond `data.shots`.
+
+    @property
+    def source_texts(self) -> tuple[Text, ...]:
+        return pool(self.sources).texts + self.withheld_texts
 
     @property
     def head_model(self) -> HeadModel:
         assert isinstance(self.model, HeadModel)
         return self.model
+
+    def weight(self, usual: float = 1.0) -> float:
+        """`alignment.weight`, or else the method's own."""
+        given = self.config.alignment.weight
+        return usual if given is None else given
 
     def label_indices(self, source: Domain) -> np.ndarray:
         return label_indices(source.labels, self.codec.labels)
@@ -44,19 +58,23 @@ class Task:
             chances = class_balanced(np.zeros(len(corpus), int) if labels is None else labels)
         return Stream(corpus, train.batch_size, train.balance_lengths, chances)
 
-    def labelled(self, source: Domain) -> Stream:
-        examples = self.codec.labelled(source.texts, source.labels)
+    def labelled(self, source: Domain | None = None, scores: bool = False) -> Stream:
+        """One source or all. With `scores`, a prompt classifier scores the wrong labels too."""
+        source = source or pool(self.sources)
+        examples = self.codec.labelled(source.texts, source.labels, scores)
         return self.stream(examples, self.label_indices(source))
 
-    def unlabelled(self) -> Stream:
-        return self.stream(self.codec.unlabelled(self.target_texts))
+    def unlabelled(self, scores: bool = True) -> Stream:
+        """The target. Without `scores`, a prompt classifier gives only features."""
+        return self.stream(self.codec.unlabelled(self.target_texts, scores))
 
     def schedule(self) -> Schedule:
         train = self.config.train
         rows = min(max(map(len, self.sources)), len(self.target_texts))
         steps = train.steps or train.epochs * max(1, rows // train.batch_size)
-        rate = train.learning_rate or _LEARNING_RATES[self.config.model.peft]
-        return Schedule(steps, rate, int(train.warmup * steps), train.clip_norm)
+        usual = _FULL_TUNING_RATES[type(self.model)] if self.model.peft == "none" else _PEFT_RATE
+        rate, warmup = train.learning_rate or usual, int(train.warmup * steps)
+        return Schedule(steps, rate, warmup, train.clip_norm, microbatches=train.microbatches)
 
     def stage(self, name: str, loss: Loss, streams: Mapping[str, Stream], **fields: Any) -> Stage:
         """A stage with the task's model, schedule and seed, unless `fields` has others."""
@@ -66,3 +84,7 @@ class Task:
             "seed": self.config.seed,
         }
         return Stage(name, loss=loss, streams=streams, **usual | fields)
+
+    def trained(self, result: Result) -> Trained:
+        """The task's model as a stage left it."""
+        return Trained(self.model, {k: v for k, v in result.params.items() if k != EXTRA})

@@ -1,7 +1,7 @@
 """Fits a backbone to a task: its classifier, and the way that texts become its input."""
 
-import dataclasses
 from collections.abc import Sequence
+from typing import Any
 
 from jaxuda.config.schema import Config, PromptConfig
 from jaxuda.data.plain import Plain
@@ -9,25 +9,42 @@ from jaxuda.data.prompts import Prompt
 from jaxuda.errors import UsageError
 from jaxuda.models.backbone import Backbone, Model
 from jaxuda.models.head_model import HeadModel
+from jaxuda.models.prompt_model import PromptModel
 
 Codec = Prompt | Plain
 
 
-def assemble(backbone: Backbone, config: Config, labels: Sequence[str]) -> tuple[Model, Codec]:
-    model, max_length, options = backbone.model, config.data.max_length, config.model
-    if not isinstance(model, HeadModel):
-        if options.peft == "none":
-            raise UsageError(f"{backbone.name} is a T5, which is tuned with model.peft=ia3 only.")
-        wording = config.prompt.template, config.prompt.label_words
-        return model, Prompt(backbone.tokenizer, labels, *wording, max_length)
+def assemble(
+    backbone: Backbone, config: Config, labels: Sequence[str], pairs: bool = False
+) -> tuple[Model, Codec]:
+    """`pairs` tells a default prompt that each example has two texts."""
+    options, max_length = config.model, config.data.max_length
+    tuned: dict[str, Any] = {"config": backbone.model.config, "dtype": backbone.model.dtype}
+    tuned |= {key: getattr(options, key) for key in ("peft", "lora_rank", "lora_alpha", "remat")}
 
+    if isinstance(backbone.model, PromptModel) and options.classifier != "head":
+        wording = config.prompt.template, config.prompt.label_words
+        prompt = Prompt(backbone.tokenizer, labels, *wording, max_length, pairs)
+        _check_fits(backbone, max_length, int(prompt.answers.lengths.max()))
+        return PromptModel(**tuned), prompt
+
+    if options.classifier == "prompt":
+        raise UsageError(
+            f"{backbone.name} is a BERT, which answers no prompt. Unset model.classifier."
+        )
     if config.prompt != PromptConfig():
         raise UsageError(
-            f"{backbone.name} is a BERT, which reads no prompt. Unset the prompt keys."
+            f"{backbone.name} is used with a head, which reads no prompt. Unset the prompt keys."
         )
-    if max_length > model.config.positions:
+    _check_fits(backbone, max_length, 0)
+    model = HeadModel(**tuned, classes=len(labels), head=options.head)
+    return model, Plain(backbone.tokenizer, labels, max_length)
+
+
+def _check_fits(backbone: Backbone, max_length: int, answer: int) -> None:
+    positions = getattr(backbone.model.config, "positions", None)  # A T5 has no limit.
+    if positions and max_length + answer > positions:
         raise UsageError(
-            f"{backbone.name} reads at most {model.config.positions} tokens. Lower data.max_length."
+            f"{backbone.name} reads at most {positions} tokens. "
+            f"Lower data.max_length to {positions - answer}."
         )
-    fitted = dataclasses.replace(model, peft=options.peft, classes=len(labels), head=options.head)
-    return fitted, Plain(backbone.tokenizer, labels, max_length)

@@ -1,18 +1,20 @@
 """A pretrained network in memory: its tokenizer, its model and its frozen weights."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
 
+from jaxuda.data.tokenizer import Tokenizer
 from jaxuda.errors import UsageError, unknown
 from jaxuda.models.bert_family import BERT
+from jaxuda.models.gpt2_family import GPT2
 from jaxuda.models.head_model import HeadModel
 from jaxuda.models.hub import Pretrained
 from jaxuda.models.layers import ACTIVATIONS
+from jaxuda.models.networks import weight_shapes
 from jaxuda.models.peft import Params
 from jaxuda.models.prompt_model import PromptModel
 from jaxuda.models.t5_family import T5
@@ -21,14 +23,14 @@ from jaxuda.storage import read_json
 
 Model = PromptModel | HeadModel
 
-_FAMILIES = {"t5": T5, "bert": BERT}
+FAMILIES = {"t5": T5, "gpt2": GPT2, "bert": BERT}
 
 
 @dataclass(frozen=True, eq=False)
 class Backbone:
     name: str
     revision: str
-    tokenizer: Any  # Of the model's family.
+    tokenizer: Tokenizer
     model: Model
     frozen: Params
 
@@ -41,7 +43,7 @@ def load_backbone(
     weight_dtype: str | None = None,
 ) -> Backbone:
     """The model computes in `dtype`. Weights that will be trained need a finer `weight_dtype`."""
-    family, raw = _FAMILIES[pretrained.family], read_json(pretrained.folder / "config.json")
+    family, raw = FAMILIES[pretrained.family], read_json(pretrained.folder / "config.json")
     config = family.read_config(raw)
     if config.activation not in ACTIVATIONS:
         raise unknown(f"activation in {pretrained.name}:", config.activation, ACTIVATIONS)
@@ -59,14 +61,14 @@ def load_backbone(
             np.ascontiguousarray(tensor, jnp.dtype(weight_dtype or dtype)), sharding
         )
 
-    shapes = flatten_dict(family.weight_shapes(config))
+    shapes = flatten_dict(weight_shapes(config))
     paths = {family.hugging_face_name(path): path for path in shapes}
     weights = {}
     for name, tensor in read_tensors(pretrained.weight_files):
         # Checkpoints also hold other heads and copies of the embedding; t5-small, an unused bias.
         if (path := paths.get(family.modern_name(name))) is None:
             continue
-        if path[-1] == "kernel":
+        if path[-1] == "kernel" and family.transposed:
             tensor = tensor.T
         if tensor.shape != shapes[path].shape:
             raise UsageError(f"In {pretrained.name}, the shape of {name} contradicts config.json.")

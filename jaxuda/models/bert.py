@@ -1,30 +1,26 @@
 """BERT (Devlin et al. 2019) on packed rows."""
 
-import functools
-from collections.abc import Callable
-from typing import Any
-
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from jax.typing import DTypeLike
-from jaxtyping import Array, Float
+from jaxtyping import Array
 
+from jaxuda.data.examples import PAIR_START
+from jaxuda.data.packing import Packed
 from jaxuda.losses.sequence import segment_mean
-from jaxuda.models import peft
 from jaxuda.models.bert_config import BertConfig
 from jaxuda.models.dropout import Dropout
 from jaxuda.models.layers import (
     ACTIVATIONS,
+    Affine,
     Bias,
-    Linear,
     States,
     Tokens,
     attend,
     attention_bias,
+    layer_norm,
 )
-
-Affine = functools.partial(Linear, use_bias=True)
+from jaxuda.models.outputs import Activations
 
 
 def positions_in_segment(segments: Tokens) -> Tokens:
@@ -34,18 +30,15 @@ def positions_in_segment(segments: Tokens) -> Tokens:
     return jnp.where(segments > 0, places - jax.lax.cummax(places * opens, axis=1), 0)
 
 
-def _norm(config: BertConfig, name: str, dtype: DTypeLike) -> nn.LayerNorm:
-    return nn.LayerNorm(config.epsilon, dtype=dtype, use_fast_variance=False, name=name)
-
-
 class Layer(nn.Module):
     config: BertConfig
+    examples: int
 
     @nn.compact
     def __call__(
-        self, x: States, bias: Bias, pick: Callable[[States], Array] | None
-    ) -> tuple[States, Any]:
-        """All states, and the picked ones alone, which past the attention cost far less."""
+        self, x: States, bias: Bias, openers: Tokens | None
+    ) -> tuple[States, Array | None]:
+        """All states, and those at `openers` alone, which past the attention cost far less."""
         c = self.config
         dropout, depth = Dropout(c.dropout), c.width // c.heads
         query, key, value = (
@@ -56,46 +49,45 @@ class Layer(nn.Module):
 
         o, wo = Affine(c.width, name="o"), Affine(c.width, name="wo")
         wi = Affine(c.hidden_width, name="wi")
-        norms = [_norm(c, name, x.dtype) for name in ("attention_norm", "feed_forward_norm")]
+        norms = [layer_norm(c.epsilon, f"{n}_norm", x.dtype) for n in ("attention", "feed_forward")]
 
         def finish(x: Array, mixed: Array) -> Array:
             x = norms[0](x + dropout(o(mixed)))
             return norms[1](x + dropout(wo(ACTIVATIONS[c.activation](wi(x)))))
 
-        return finish(x, mixed), pick and finish(pick(x), pick(mixed))
+        states = finish(x, mixed)
+        if openers is None:
+            return states, None
+        picked = (segment_mean(one, openers, self.examples).astype(x.dtype) for one in (x, mixed))
+        return states, finish(*picked)
 
 
 class Bert(nn.Module):
     config: BertConfig
     dtype: str = "float32"
+    remat: bool = False
 
     @nn.compact
-    def __call__(
-        self, tokens: Tokens, segments: Tokens, count: int
-    ) -> tuple[States, Float[Array, "count width"]]:
-        """The last layer's states, and the pooler's float32 output for segments 1 to `count`."""
-        c = self.config
+    def __call__(self, batch: Packed[Array]) -> Activations:
+        c, segments = self.config, batch.input_segments
         positions = positions_in_segment(segments)
+        types = nn.Embed(c.token_types, c.width, name="token_types").embedding
+        kind = types[0]
+        if PAIR_START in batch.values and c.token_types > 1:
+            is_second = positions >= jnp.asarray(batch.values[PAIR_START])[segments - 1]
+            kind = jnp.where(is_second[..., None], types[1], kind)
         x = (
-            nn.Embed(c.vocabulary, c.width, name="words")(tokens)
+            nn.Embed(c.vocabulary, c.width, name="words")(batch.inputs)
             + nn.Embed(c.positions, c.width, name="positions")(positions)
-            + nn.Embed(c.token_types, c.width, name="token_types").embedding[0]
-        )
-        x = Dropout(c.dropout)(_norm(c, "embedding_norm", self.dtype)(x.astype(self.dtype)))
+            + kind
+        ).astype(self.dtype)
+        x = Dropout(c.dropout)(layer_norm(c.epsilon, "embedding_norm", x.dtype)(x))
+
         bias = attention_bias(segments[:, :, None] == segments[:, None, :], 0.0)
-
-        def first_tokens(states: States) -> Array:
-            openers = jnp.where(positions == 0, segments, 0)
-            return segment_mean(states, openers, count).astype(states.dtype)
-
+        layer, layers = nn.remat(Layer) if self.remat else Layer, []
         for index in range(c.layers):
-            pick = first_tokens if index == c.layers - 1 else None
-            x, first = Layer(c, name=f"layer_{index}")(x, bias, pick)
-        return x, jnp.tanh(Affine(c.width, name="pooler")(first.astype(jnp.float32)))
-
-
-@functools.cache
-def weight_shapes(config: BertConfig) -> peft.Params:
-    tokens = jax.ShapeDtypeStruct((1, 1), jnp.int32)
-    init = functools.partial(Bert(config).init, count=1)
-    return jax.eval_shape(init, jax.random.key(0), tokens, tokens)["params"]
+            openers = jnp.where(positions == 0, segments, 0) if index == c.layers - 1 else None
+            x, first = layer(c, batch.examples, name=f"layer_{index}")(x, bias, openers)
+            layers.append(segment_mean(x, segments, batch.examples))
+        pooled = jnp.tanh(Affine(c.width, name="pooler")(jnp.asarray(first, jnp.float32)))
+        return Activations(x, tuple(layers), pooled)

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from jaxuda.data.wordpiece import load_wordpiece
-from jaxuda.models import bert
 from jaxuda.models.bert_config import BertConfig
 from jaxuda.models.family import Family, TreePath
 from jaxuda.models.head_model import HeadModel
@@ -47,9 +46,8 @@ def _stand_ins(raw: Mapping[str, Any], _: Mapping[TreePath, Any]) -> dict[TreePa
 BERT = Family(
     BertConfig.from_hugging_face,
     load_wordpiece,
-    bert.weight_shapes,
     hugging_face_name,
+    HeadModel,
     _modern_name,
     _stand_ins,
-    HeadModel,
 )

@@ -48,7 +48,7 @@ def dropout_rngs(key: PRNGKeyArray | None) -> dict[str, PRNGKeyArray]:
     """The `rngs` of `Module.apply`. Without a key, dropout is off."""
     if key is None:
         return {}
-    return {"dropout": jax.random.wrap_key_data(jax.random.key_data(key), impl=_HASHED)}  # type: ignore[arg-type]
+    return {"dropout": jax.random.wrap_key_data(jax.random.key_data(key), impl=_HASHED)}
 
 
 class Dropout(nn.Module):

@@ -11,11 +11,10 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxuda.data.examples import LABEL
 from jaxuda.data.packing import Packed
-from jaxuda.models import bert, peft
-from jaxuda.models.bert_config import BertConfig
 from jaxuda.models.dropout import Dropout, dropout_rngs
-from jaxuda.models.outputs import Outputs
-from jaxuda.models.peft import Params
+from jaxuda.models.networks import Tuned, weight_shapes
+from jaxuda.models.outputs import Activations, Outputs
+from jaxuda.models.peft import Params, init_params
 from jaxuda.models.perceptron import init_perceptron, perceptron
 
 ENCODERS, HEADS = "encoders", "heads"
@@ -31,19 +30,15 @@ class Ensemble:
 
 
 @dataclass(frozen=True)
-class HeadModel:
-    """Holds no arrays, so it can be a static argument and part of a fingerprint."""
-
-    config: BertConfig
-    dtype: str = "float32"
-    peft: Literal["ia3", "none"] = "ia3"
+class HeadModel(Tuned):
     classes: int = 2
     head: Literal["linear", "tanh"] = "linear"
     ensemble: Ensemble = Ensemble()
 
     def init(self, frozen: Params, seed: int) -> Params:
-        """Encoders that equal the backbone, and random heads."""
-        encoder = frozen if self.peft == "none" else peft.init_ia3(frozen)
+        """Encoders that start alike, and random heads."""
+        reading = {name: frozen[name] for name in weight_shapes(self.config, answers=False)}
+        encoder = init_params(self.peft, reading, seed, self.lora_rank)
         width, readers = self.config.width, self.ensemble.encoders
         sizes = (width, width, self.classes) if self.head == "tanh" else (width, self.classes)
         rng = np.random.default_rng(seed)
@@ -59,17 +54,8 @@ class HeadModel:
         batch: Packed[Array],
         key: PRNGKeyArray | None = None,
         encoder: int = 0,
-    ) -> tuple[Array, Float[Array, "examples width"]]:
-        """The token states, and the pooler's vectors. Dropout is on if there is a `key`."""
-        own = params[ENCODERS][str(encoder)]
-        states, vectors = bert.Bert(self.config, self.dtype).apply(
-            {"params": own} if self.peft == "none" else {"params": frozen, peft.COLLECTION: own},
-            batch.inputs,
-            batch.input_segments,
-            len(batch.answer_lengths),
-            rngs=dropout_rngs(key),
-        )
-        return states, vectors  # type: ignore[return-value]
+    ) -> Activations:
+        return self.activations(frozen, params[ENCODERS][str(encoder)], batch, key)
 
     def logits(
         self, params: Params, vectors: Array, key: PRNGKeyArray | None = None, head: int = 0
@@ -89,17 +75,16 @@ class HeadModel:
     ) -> Outputs:
         """One head, on its encoder."""
         keys = (None, None) if key is None else jax.random.split(key)
-        _, vectors = self.encode(frozen, params, batch, keys[0], self.ensemble.encoders[head])
-        logits = self.logits(params, vectors, keys[1], head)
+        found = self.encode(frozen, params, batch, keys[0], self.ensemble.encoders[head])
+        logits = self.logits(params, found.vectors, keys[1], head)
         labels = batch.values.get(LABEL, jnp.zeros(len(logits), jnp.int32))
-        return Outputs(
-            vectors, logits, optax.softmax_cross_entropy_with_integer_labels(logits, labels)
-        )
+        nll = optax.softmax_cross_entropy_with_integer_labels(logits, labels)
+        return Outputs(found.vectors, logits, nll, found.layers)
 
     def predict(self, frozen: Params, params: Params, batch: Packed[Array]) -> tuple[Array, Array]:
         """The first head's vectors, and the ensemble's log-probabilities."""
         readers, weights = self.ensemble.encoders, self.ensemble.weights
-        vectors = {e: self.encode(frozen, params, batch, encoder=e)[1] for e in set(readers)}
+        vectors = {e: self.encode(frozen, params, batch, encoder=e).vectors for e in set(readers)}
         logits = jnp.stack([self.logits(params, vectors[e], head=h) for h, e in enumerate(readers)])
         shares = jnp.array(weights) if weights else None
         probabilities = jnp.average(jax.nn.softmax(logits), axis=0, weights=shares)

@@ -6,14 +6,14 @@ from collections.abc import Callable, Container
 from dataclasses import dataclass
 from pathlib import Path
 
-from jaxuda.data import tokenizer, wordpiece
+from jaxuda.data import bpe, unigram, wordpiece
 from jaxuda.errors import UsageError
 from jaxuda.storage import read_json
 
 # In order of preference: the last needs PyTorch.
 WEIGHT_FILES = ("model.safetensors", "flax_model.msgpack", "pytorch_model.bin")
 _INDEX = ".index.json"
-_TOKENIZER_FILES = {"t5": tokenizer.FILES, "bert": wordpiece.FILES}
+_TOKENIZER_FILES = {"t5": unigram.FILES, "gpt2": bpe.FILES, "bert": wordpiece.FILES}
 
 
 @dataclass(frozen=True)
@@ -84,8 +84,8 @@ def _family(name: str, folder: Path) -> str:
     family = raw.get("model_type") if isinstance(raw, dict) else None
     if family not in _TOKENIZER_FILES:
         raise UsageError(
-            f"{name} is a model of type {family!r}. jaxuda reads T5s, such as "
-            "google/flan-t5-small, and BERTs, such as google-bert/bert-base-uncased."
+            f"{name} is a model of type {family!r}. jaxuda reads T5s, GPT-2s and BERTs, such as "
+            "google/flan-t5-small, distilbert/distilgpt2 and google-bert/bert-base-uncased."
         )
     return str(family)
 
@@ -104,6 +104,8 @@ def _needed(
     vocabulary = [first_of(*_TOKENIZER_FILES[family])]
     if vocabulary[0].suffix == ".txt" and wordpiece.SETTINGS in present:
         vocabulary.append(fetch(wordpiece.SETTINGS))
+    if vocabulary[0].name == "vocab.json":
+        vocabulary.append(first_of(bpe.MERGES))
     weights = first_of(*(file + suffix for file in WEIGHT_FILES for suffix in ("", _INDEX)))
     if not weights.name.endswith(_INDEX):
         return vocabulary, [weights]

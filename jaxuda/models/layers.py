@@ -6,6 +6,7 @@ from collections.abc import Callable
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxuda.models import peft
@@ -35,16 +36,42 @@ class Linear(nn.Module):
     @nn.compact
     def __call__(self, x: Float[Array, "... inputs"]) -> Float[Array, "... features"]:
         kernel = self.param("kernel", nn.initializers.lecun_normal(), (x.shape[-1], self.features))
-        y = self._scale(peft.INPUT_SCALE, x) @ kernel.astype(x.dtype)
+        x = self._scale(peft.INPUT_SCALE, x)
+        y = x @ kernel.astype(x.dtype)
         if self.use_bias:
             y += self.param("bias", nn.initializers.zeros, (self.features,)).astype(x.dtype)
+        if lora := self._added(x.dtype, peft.LORA_DOWN, peft.LORA_UP):
+            y += x @ lora[0] @ lora[1]
+        if adapter := self._added(x.dtype, *peft.ADAPTER):
+            down, down_bias, up, up_bias = adapter
+            y += jax.nn.relu(y @ down + down_bias) @ up + up_bias
         return self._scale(peft.OUTPUT_SCALE, y)
 
+    def _added(self, dtype: DTypeLike, *names: str) -> list[Array]:
+        present = (name for name in names if self.has_variable(peft.COLLECTION, name))
+        return [jnp.asarray(self.get_variable(peft.COLLECTION, name), dtype) for name in present]
+
     def _scale(self, name: str, x: Array) -> Array:
-        if not self.has_variable(peft.COLLECTION, name):
-            return x
         # In float32: bfloat16 would round a scale of 1.003 to 1.
-        return (x * self.get_variable(peft.COLLECTION, name)).astype(x.dtype)
+        for scale in self._added(jnp.float32, name):
+            if unscaled := x.shape[-1] - len(scale):  # A fused projection's queries.
+                scale = jnp.pad(scale, (unscaled, 0), constant_values=1)
+            x = (x * scale).astype(x.dtype)
+        return x
+
+
+Affine = functools.partial(Linear, use_bias=True)
+
+
+def layer_norm(epsilon: float, name: str, dtype: DTypeLike) -> nn.LayerNorm:
+    return nn.LayerNorm(epsilon, dtype=dtype, use_fast_variance=False, name=name)
+
+
+def vocabulary_logits(
+    states: States, table: Float[Array, "vocabulary features"]
+) -> Float[Array, "rows width vocabulary"]:
+    table = table.astype(states.dtype)
+    return jnp.einsum("rwd,vd->rwv", states, table, preferred_element_type=jnp.float32)
 
 
 def attention_bias(

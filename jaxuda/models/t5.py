@@ -1,25 +1,26 @@
 """T5 (Raffel et al. 2020) on packed rows: the original, v1.1, Flan-T5 and T0."""
 
-import functools
 import math
 
 import flax.linen as nn
-import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Int
 
-from jaxuda.models import peft
+from jaxuda.data.packing import Packed
+from jaxuda.losses.sequence import segment_mean
+from jaxuda.models.dropout import Dropout
 from jaxuda.models.layers import (
     ACTIVATIONS,
     Bias,
-    Dropout,
     Linear,
     States,
     Tokens,
     attend,
     attention_bias,
+    vocabulary_logits,
 )
+from jaxuda.models.outputs import Activations
 from jaxuda.models.t5_config import T5Config
 
 
@@ -96,11 +97,13 @@ class Tower(nn.Module):
 
     config: T5Config
     layers: int
+    remat: bool
 
     @nn.compact
     def __call__(
         self, x: States, segments: Tokens, cross: tuple[States, Bias] | None = None
-    ) -> States:
+    ) -> list[States]:
+        """Each layer's output. The last has passed the final norm, as in transformers."""
         c, width, causal = self.config, x.shape[1], cross is not None
         visible = segments[:, :, None] == segments[:, None, :]
         if causal:
@@ -110,53 +113,39 @@ class Tower(nn.Module):
         bias = attention_bias(visible, offsets)
 
         dropout = Dropout(c.dropout)
-        x = dropout(x)
+        x, states = dropout(x), []
         for index in range(self.layers):
-            x = Layer(c, name=f"layer_{index}")(x, bias, cross)
-        return dropout(_norm(c, "final_norm", x))
+            x = (nn.remat(Layer) if self.remat else Layer)(c, name=f"layer_{index}")(x, bias, cross)
+            states.append(x)
+        return [*states[:-1], dropout(_norm(c, "final_norm", x))]
 
 
 class T5(nn.Module):
+    """Several answers may read one input, which is then encoded once."""
+
     config: T5Config
     dtype: str = "float32"
+    remat: bool = False
 
     @nn.compact
-    def __call__(
-        self,
-        inputs: Tokens,
-        input_segments: Tokens,
-        answers: Tokens,
-        answer_segments: Tokens,
-        answer_owners: Tokens,
-    ) -> tuple[States, Float[Array, "rows width vocabulary"]]:
-        """The encoder's states, and the float32 logits that predict each answer token.
-
-        `answer_owners` is the input segment that each answer token reads. Several answers may
-        read one input, which is then encoded once.
-        """
-        c = self.config
+    def __call__(self, batch: Packed[Array]) -> Activations:
+        c, answers, segments = self.config, batch.answers, batch.answer_segments
         embed = nn.Embed(c.vocabulary, c.width, dtype=self.dtype, name="embed")
-        encoded = Tower(c, c.encoder_layers, name="encoder")(embed(inputs), input_segments)
+        encoder = Tower(c, c.encoder_layers, self.remat, name="encoder")
+        states = encoder(embed(batch.inputs), batch.input_segments)
+        layers = tuple(segment_mean(one, batch.input_segments, batch.examples) for one in states)
+        found = Activations(states[-1], layers, layers[-1])
+        if not answers.size:
+            return found
 
         previous, previous_segments = (
-            jnp.pad(x[:, :-1], ((0, 0), (1, 0))) for x in (answers, answer_segments)
+            jnp.pad(x[:, :-1], ((0, 0), (1, 0))) for x in (answers, segments)
         )
-        previous = jnp.where(previous_segments == answer_segments, previous, c.start_token)
-        cross_bias = attention_bias(answer_owners[:, :, None] == input_segments[:, None, :], 0.0)
-        decoded = Tower(c, c.decoder_layers, name="decoder")(
-            embed(previous), answer_segments, (encoded, cross_bias)
-        )
-
+        previous = jnp.where(previous_segments == segments, previous, c.start_token)
+        reads = batch.answer_owners[:, :, None] == batch.input_segments[:, None, :]
+        decoder = Tower(c, c.decoder_layers, self.remat, name="decoder")
+        decoded = decoder(embed(previous), segments, (states[-1], attention_bias(reads, 0.0)))[-1]
         if c.scaled_output:
             decoded *= c.width**-0.5
         output = embed if c.tied_output else nn.Embed(c.vocabulary, c.width, name="output")
-        table = output.embedding.astype(decoded.dtype)
-        return encoded, jnp.einsum(
-            "rwd,vd->rwv", decoded, table, preferred_element_type=jnp.float32
-        )
-
-
-@functools.cache
-def weight_shapes(config: T5Config) -> peft.Params:
-    tokens = jax.ShapeDtypeStruct((1, 1), jnp.int32)
-    return jax.eval_shape(T5(config).init, jax.random.key(0), *[tokens] * 5)["params"]
+        return found._replace(logits=vocabulary_logits(decoded, output.embedding))

@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxuda.data.tokenizer import load_tokenizer
-from jaxuda.models import t5
+from jaxuda.data.unigram import load_unigram
 from jaxuda.models.family import Family, TreePath
 from jaxuda.models.prompt_model import PromptModel
 from jaxuda.models.t5_config import T5Config
@@ -43,11 +42,5 @@ def _stand_ins(raw: Mapping[str, Any], found: Mapping[TreePath, Any]) -> dict[Tr
 
 
 T5 = Family(
-    T5Config.from_hugging_face,
-    load_tokenizer,
-    t5.weight_shapes,
-    hugging_face_name,
-    str,
-    _stand_ins,
-    PromptModel,
+    T5Config.from_hugging_face, load_unigram, hugging_face_name, PromptModel, stand_ins=_stand_ins
 )

@@ -15,6 +15,7 @@ from jaxuda.models.backbone import Backbone
 from jaxuda.training import checkpoints
 from jaxuda.training.checkpoints import Checkpoints
 from jaxuda.training.fingerprint import fingerprint
+from jaxuda.training.host_memory import release_freed_memory
 from jaxuda.training.inference import infer
 from jaxuda.training.loop import train_stack
 from jaxuda.training.mesh import local_devices, make_mesh
@@ -107,6 +108,7 @@ class Engine:
                 for index, run in enumerate(runs):
                     own = jax.tree.map(operator.itemgetter(index), state)
                     self._keep(run, own, summaries[index], saves.latest())
+            release_freed_memory()
         if all(name in self._results for name in members):
             checkpoints.discard(self._checkpoints, members)
 

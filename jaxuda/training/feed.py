@@ -32,6 +32,7 @@ class Feed:
         self._layouts = layouts
         self._mesh = mesh
         self._runs = len(stages)
+        self._parts = stages[0].schedule.microbatches
         self._samplers = {
             name: [Sampler(s.streams[name], s.seed, zlib.crc32(name.encode())) for s in stages]
             for name in layouts
@@ -40,16 +41,18 @@ class Feed:
     def load(self, step: int) -> Load:
         """Each run is packed alone. The stack and the devices only append empty rows."""
         batches, counts = {}, np.zeros((self._runs, 3), np.int64)
+        leading = (self._runs,) if self._parts == 1 else (self._runs, self._parts)
         for name, layout in self._layouts.items():
-            drawn = [sampler.batch(step) for sampler in self._samplers[name]]
+            drawn = [e for s in self._samplers[name] for e in s.microbatches(step, self._parts)]
             plans = [plan_rows(examples.lengths, layout.widths) for examples in drawn]
             rows = round_up(layout.rows_for(max(map(len, plans))), self._mesh.shape[DATA])
             packed = [
                 fill_rows(*run, layout.widths, rows) for run in zip(drawn, plans, strict=True)
             ]
-            stacked = jax.tree.map(lambda *runs: np.stack(runs), *packed)
-            batches[name] = jax.device_put(stacked, by_row(self._mesh, stacked=True))
-            counts += [(len(e), e.lengths.sum(), rows * sum(layout.widths)) for e in drawn]
+            stacked = jax.tree.map(lambda *x: np.stack(x).reshape(*leading, *x[0].shape), *packed)
+            batches[name] = jax.device_put(stacked, by_row(self._mesh, len(leading)))
+            each = [(len(e), e.lengths.sum(), rows * sum(layout.widths)) for e in drawn]
+            counts += np.reshape(each, (self._runs, self._parts, 3)).sum(axis=1)
         return Load(batches, counts)
 
     def prefetch(self, steps: range) -> Generator[Load, None, None]:

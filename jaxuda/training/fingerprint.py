@@ -10,7 +10,9 @@ import numpy as np
 
 
 def fingerprint(*values: Any) -> str:
-    """Leaves out the fields of a dataclass that are marked `compare=False`."""
+    """Leaves out the fields of a dataclass that are marked `compare=False`, or with the
+    metadata `{"fingerprint": False}`.
+    """
     return hashlib.sha256(json.dumps(_describe(values), sort_keys=True).encode()).hexdigest()[:20]
 
 
@@ -24,7 +26,11 @@ def _describe(value: Any) -> Any:
     if isinstance(value, Mapping):
         return {key: _describe(item) for key, item in value.items()}
     if dataclasses.is_dataclass(value):
-        fields = {f.name: getattr(value, f.name) for f in dataclasses.fields(value) if f.compare}
+        fields = {
+            f.name: getattr(value, f.name)
+            for f in dataclasses.fields(value)
+            if f.metadata.get("fingerprint", f.compare)
+        }
         return [type(value).__name__, _describe(fields)]
     name = getattr(value, "__qualname__", "<unnamed>")
     if not callable(value) or "<" in name:

@@ -11,12 +11,15 @@ from jaxuda.models.head_model import HeadModel
 from jaxuda.models.outputs import Outputs
 from jaxuda.models.peft import Params
 
+EXTRA = "extra"  # The key of parameters that a stage trains beside the model's, such as a critic.
+
 
 class Forward:
     """A model with its parameters as they are at this step. Each call has fresh dropout."""
 
     def __init__(self, model: Model, frozen: Params, params: Params, key: PRNGKeyArray) -> None:
         self.params = params
+        self.extra = params.get(EXTRA, {})
         self.model = model
         self._frozen = frozen
         self._key = key
@@ -34,10 +37,10 @@ class Forward:
         assert isinstance(self.model, HeadModel)
         readers = self.model.ensemble.encoders
         encoded = {
-            encoder: self.model.encode(self._frozen, self.params, batch, self.key(), encoder)[1]
+            encoder: self.model.encode(self._frozen, self.params, batch, self.key(), encoder)
             for encoder in sorted(set(readers))
         }
-        vectors = [encoded[encoder] for encoder in readers]
+        vectors = [encoded[encoder].vectors for encoder in readers]
         return vectors, [self.logits(own, head) for head, own in enumerate(vectors)]
 
     def logits(self, vectors: Array, head: int = 0) -> Array:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
+import scipy.special
 from jax.sharding import Mesh
 from jaxtyping import Array, Float
 
@@ -25,6 +26,9 @@ _PLANNED_AT_ONCE = 2048  # First-fit is quadratic.
 class Inferred(NamedTuple):
     features: Float[np.ndarray, "examples width"]
     scores: Float[np.ndarray, "examples classes"]
+
+    def probabilities(self) -> Float[np.ndarray, "examples classes"]:
+        return scipy.special.softmax(self.scores.astype(np.float64), axis=1)
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -49,7 +53,7 @@ def infer(
     with progress_bar(title, 0, len(examples), bool(title)) as show:
         started, done = time.perf_counter(), 0
         for indices, batch in _batches(examples, mesh):
-            placed = jax.device_put(batch, by_row(mesh, stacked=False))
+            placed = jax.device_put(batch, by_row(mesh))
             features, scores = jax.device_get(_predict(model, frozen, params, placed))
             kept = features if keep_features else features[:, :0]
             parts.append((kept[: len(indices)].copy(), scores[: len(indices)].copy()))

@@ -11,6 +11,7 @@ import jax
 from jaxuda.config.schema import TrainConfig
 from jaxuda.models.peft import Params
 from jaxuda.training.checkpoints import Checkpoints
+from jaxuda.training.host_memory import release_freed_memory
 from jaxuda.training.mesh import DATA, replicated
 from jaxuda.training.monitor import monitoring
 from jaxuda.training.stacking import Stack
@@ -43,7 +44,9 @@ def train_stack(
         for step, (batches, counts) in enumerate(loads, start + 1):
             if (shape := tuple(x.shape for x in jax.tree.leaves(batches))) not in shapes:
                 with monitor.compiling():
+                    release_freed_memory()
                     update.lower(state, frozen, batches, keys).compile()
+                    release_freed_memory()
                 shapes.add(shape)
             state, metrics = update(state, frozen, batches, keys)
             monitor.record(metrics, counts)

@@ -32,9 +32,9 @@ def by_run(mesh: Mesh) -> NamedSharding:
     return NamedSharding(mesh, PartitionSpec(RUN))
 
 
-def by_row(mesh: Mesh, stacked: bool) -> Packed[NamedSharding]:
-    """For a batch, or for a stack of batches."""
-    leading = (RUN,) if stacked else ()
+def by_row(mesh: Mesh, leading_axes: int = 0) -> Packed[NamedSharding]:
+    """For a batch. Any axes before its rows are those of runs, then of microbatches."""
+    leading = (RUN, None)[:leading_axes]
     rows = NamedSharding(mesh, PartitionSpec(*leading, DATA))
     whole = NamedSharding(mesh, PartitionSpec(*leading))
     return Packed(rows, rows, rows, rows, whole, whole)

@@ -27,14 +27,16 @@ class Run:
 
     @cached_property
     def layouts(self) -> dict[str, Layout]:
-        return {name: choose_layout(stream) for name, stream in self.stage.streams.items()}
+        parts = self.stage.schedule.microbatches
+        return {name: choose_layout(stream, parts) for name, stream in self.stage.streams.items()}
 
     @property
     def shape(self) -> Hashable:
         """Runs of one shape can share a compiled step."""
         stage = self.stage
         streams = {(n, s.batch_size, self.layouts[n].widths) for n, s in stage.streams.items()}
-        options = jax.tree.structure((stage.options, stage.schedule))
+        leaves, tree = jax.tree.flatten((stage.options, stage.schedule, stage.extra))
+        options = tree, tuple(map(np.shape, leaves))
         return stage.model, stage.loss, options, stage.schedule.steps, frozenset(streams)
 
 

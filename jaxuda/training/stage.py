@@ -13,7 +13,7 @@ from jaxuda.data.sampling import Stream
 from jaxuda.losses.samples import Scalar
 from jaxuda.models.backbone import Model
 from jaxuda.models.peft import Params
-from jaxuda.training.forward import Forward
+from jaxuda.training.forward import EXTRA, Forward
 from jaxuda.training.inference import Inferred
 
 Batches = Mapping[str, Packed[Array]]  # One for each stream, by name.
@@ -31,6 +31,7 @@ class Schedule:
     warmup_steps: int
     clip_norm: float
     own_rates: dict[str, float] = field(default_factory=dict)  # By top-level key of the parameters.
+    microbatches: int = field(default=1, metadata={"static": True})
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,7 @@ class Result:
 class Stage:
     """Everything that decides a result, besides the frozen weights, and a name to show.
 
-    `options` is a frozen dataclass that is registered as a pytree. Its leaves are traced, so
+    `options` is a number, or a frozen dataclass that is a pytree. Its leaves are traced, so
     stages that differ only in them are stacked. The trained model is run on each of `outputs`,
     and the result keeps its vectors and scores.
     """
@@ -60,13 +61,14 @@ class Stage:
     seed: int
     options: Any = None
     start: Result | Params | None = None  # None starts from the pretrained model.
+    extra: Params = field(default_factory=dict)  # Trained too, and read as `Forward.extra`.
     outputs: Mapping[str, Examples] = field(default_factory=dict)
     keep_params: bool = True
 
     def first_params(self, frozen: Params) -> Params:
-        if self.start is None:
-            return self.model.init(frozen, self.seed)
-        return self.start.params if isinstance(self.start, Result) else self.start
+        start = self.model.init(frozen, self.seed) if self.start is None else self.start
+        params = start.params if isinstance(start, Result) else start
+        return params | {EXTRA: self.extra} if self.extra else params
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """The one train step, written for one run."""
 
 import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -26,6 +27,7 @@ class State(NamedTuple):
 
 
 Metrics = dict[str, Scalar]
+_Gradient = tuple[tuple[Scalar, Metrics], Params]
 
 _SHARED = "shared"
 
@@ -54,6 +56,25 @@ def init_state(params: Params, schedule: Schedule, options: Any = None) -> State
     return State(jnp.int32(0), jnp.bool_(False), params, opt_state, schedule, options)
 
 
+def _accumulate(
+    gradient: Callable[[Batches, PRNGKeyArray], _Gradient],
+    state: State,
+    batches: Batches,
+    key: PRNGKeyArray,
+) -> _Gradient:
+    """The mean over microbatches, which lead the batches' axes if there are several."""
+    if (count := state.schedule.microbatches) == 1:
+        return gradient(batches, key)
+
+    def add(total: Params, part: tuple[Batches, PRNGKeyArray]) -> tuple[Params, Any]:
+        values, grads = gradient(*part)
+        return optax.tree.add_scale(total, 1 / count, grads), values
+
+    parts = batches, jax.random.split(key, count)
+    grads, values = jax.lax.scan(add, optax.tree.zeros_like(state.params), parts)
+    return jax.tree.map(jnp.mean, values), grads
+
+
 def train_step(
     model: Model,
     loss: Loss,
@@ -65,11 +86,12 @@ def train_step(
     """One update of `state.params`. `key` is the run's, and the same at every step."""
     key = jax.random.fold_in(key, state.step)
 
-    def objective(params: Params) -> tuple[Scalar, Metrics]:
+    def objective(params: Params, batches: Batches, key: PRNGKeyArray) -> tuple[Scalar, Metrics]:
         progress = state.step / state.schedule.steps
         return loss(Forward(model, frozen, params, key), batches, state.options, progress)
 
-    (value, terms), grads = jax.value_and_grad(objective, has_aux=True)(state.params)
+    gradient = functools.partial(jax.value_and_grad(objective, has_aux=True), state.params)
+    (value, terms), grads = _accumulate(gradient, state, batches, key)
     updates, opt_state = _optimizer(state.schedule).update(grads, state.opt_state, state.params)
     params = optax.apply_updates(state.params, updates)
 

@@ -2,7 +2,7 @@ import hashlib
 
 import pytest
 
-from jaxuda.config.schema import DataConfig
+from jaxuda.config.schema import Config, DataConfig
 from jaxuda.data import amazon
 from jaxuda.data.benchmarks import load_problem
 from jaxuda.errors import UsageError
@@ -14,7 +14,7 @@ REVIEWS = (
 
 
 def pair(source="apparel", target="MR", **keys):
-    return load_problem(DataConfig("amazon", (source,), target, **keys))
+    return load_problem(Config(data=DataConfig("amazon", (source,), target, **keys)))
 
 
 @pytest.fixture

@@ -14,7 +14,9 @@ def table(labels, name="file.csv"):
 
 
 def problem(sources, target):
-    return problem_from_tables([table(s) for s in sources], table(target), DataConfig(holdout=0))
+    return problem_from_tables(
+        [table(s) for s in sources], table(target), DataConfig(holdout=0), ("text",)
+    )
 
 
 def test_labels_have_one_order_whatever_the_files_order():
@@ -57,7 +59,9 @@ def test_bad_labels_are_refused(source, target, message):
 
 def test_a_missing_column_names_the_flag():
     with pytest.raises(UsageError, match=r"\['review'\].*--config.data.text_column"):
-        problem_from_tables([Table("a.csv", {"review": ["x"]})], table([0]), DataConfig())
+        problem_from_tables(
+            [Table("a.csv", {"review": ["x"]})], table([0]), DataConfig(), ("text",)
+        )
 
 
 @given(
@@ -66,7 +70,8 @@ def test_a_missing_column_names_the_flag():
 )
 def test_holding_out_loses_no_row_or_label_and_leaks_no_text(rows, share):
     domains = [Domain("d", *zip(*part, strict=True)) for part in (rows[::2], rows[1::2]) if part]
-    trained, test = hold_out(domains, share)
+    trained, tests = hold_out(domains, share)
+    test = pool(tests)
     train = pool(trained)
     kept = zip(train.texts + test.texts, train.labels + test.labels, strict=True)
     assert sorted(kept) == sorted(rows)

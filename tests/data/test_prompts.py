@@ -20,8 +20,8 @@ def test_only_the_text_is_shortened_and_it_is_counted(tokenizer):
 
 
 def test_braces_in_a_text_or_template_stay_text(tokenizer):
-    tokens, _ = prompt(tokenizer, template="{0} {text} {x}").inputs(["{text} {"])
-    assert list(tokens[0][:-1]) == tokenizer.ids("{0} {text} { {x}")
+    tokens, _ = prompt(tokenizer, template="{{0}} {text} { x").inputs(["{text} {"])
+    assert list(tokens[0][:-1]) == tokenizer.ids("{0} {text} { { x")
 
 
 def test_answers_are_whole_sequences_with_the_end_token(tokenizer):

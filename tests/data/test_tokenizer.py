@@ -4,7 +4,7 @@ import pytest
 import sentencepiece
 from huggingface_hub import hf_hub_download
 
-from jaxuda.data.tokenizer import load_tokenizer
+from jaxuda.data.unigram import load_unigram
 from tests.support import tiny
 
 TEXTS = [*tiny.reviews("concerts").text, "  two  spaces\tand\nmore ", "Café ﬁne №5", ""]
@@ -28,7 +28,7 @@ def test_real_tokenizers_match_transformers(tmp_path, name, file):
     import transformers
 
     shutil.copy(hf_hub_download(name, file), tmp_path)
-    ours, theirs = load_tokenizer(tmp_path), transformers.AutoTokenizer.from_pretrained(name)
+    ours, theirs = load_unigram(tmp_path), transformers.AutoTokenizer.from_pretrained(name)
     assert [[*e.ids, ours.end] for e in ours.encode(TEXTS)] == theirs(TEXTS).input_ids
     assert ours.sentinels == theirs.convert_tokens_to_ids([f"<extra_id_{n}>" for n in range(100)])
     assert not {0, ours.end, *ours.sentinels} & set(ours.ids(CONTROL))

@@ -1,6 +1,6 @@
 import pytest
 
-from jaxuda.config.schema import DataConfig
+from jaxuda.config.schema import Config, DataConfig
 from jaxuda.data.benchmarks import load_problem
 from jaxuda.errors import UsageError
 
@@ -29,7 +29,9 @@ COUNTS = {
 
 @pytest.mark.parametrize("name", COUNTS)
 def test_every_real_row_is_read_and_one_domain_is_left_out(real_data, name):
-    problem = load_problem(DataConfig(name, target=next(iter(COUNTS[name])), holdout=0))
+    problem = load_problem(
+        Config(data=DataConfig(name, target=next(iter(COUNTS[name])), holdout=0))
+    )
     domains = (*problem.sources, problem.target_test)
     assert {d.name: (len(d), d.labels.count("positive")) for d in domains} == COUNTS[name]
     assert problem.positive_label() == "positive"
@@ -43,10 +45,10 @@ def test_quotes_are_text_links_are_replaced_and_a_bad_line_is_named(tmp_path, mo
     lines = 'cancer\t0\t"open\ncancer\t2\tsee https://a.b/c now\ndiabetes\t3\tx\u2028y\n'
     path.write_text(lines, encoding="utf-8")
     config = DataConfig("illness", ("cancer",), "diabetes", holdout=0)
-    problem = load_problem(config)
+    problem = load_problem(Config(data=config))
     assert problem.sources[0].texts == ('"open', "see www now")
     assert problem.sources[0].labels == ("negative", "positive")
     assert problem.target_texts == ("x\u2028y",)
     path.write_text(lines + "cancer\t7\tz\n", encoding="utf-8")
     with pytest.raises(UsageError, match="line 4"):
-        load_problem(config)
+        load_problem(Config(data=config))

@@ -33,7 +33,7 @@ def test_the_folder_holds_what_it_promises(finished, files):
     metrics = json.loads((finished / "metrics.json").read_text())
     assert metrics["target"]["accuracy"] == (table.label == truth).mean()
     assert metrics["source"]["rows"] == 6
-    assert [s["name"] for s in metrics["stages"]] == ["feuda_masking", "feuda_classification"]
+    assert [s["name"] for s in metrics["stages"]] == ["feuda_language", "feuda_classification"]
     assert not any(content.startswith(b"\x80") for content in contents(finished).values())
 
 

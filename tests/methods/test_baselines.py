@@ -32,8 +32,8 @@ TEXTS = ["garden garden good a b c", "garden garden bad a b c"]
     ("method", "keys"),
     [
         ("mmd", {}),
-        ("jan", {}),
-        ("m3sda", {"alignment.weight": 0.1}),  # A batch of 12 has noisy moments.
+        ("jan", {"train.steps": 200}),
+        ("m3sda", {}),
         ("mdda", {}),
         ("coral", IA3 | {"model.head": "linear"}),
         ("source_only", {"model.dtype": "bfloat16"}),
@@ -111,7 +111,7 @@ def test_mddas_critic_and_encoder_pull_against_each_other(bert):
     model = dataclasses.replace(bert.model, peft="none", config=bert.model.config.with_dropout(0))
     rng, examples = np.random.default_rng(0), tiny_bert.random_examples(8)
     source = rng.normal(size=(8, 16)).astype(np.float32)
-    params = model.init(bert.frozen, 0) | {"critic": init_perceptron((16, 8, 1), rng)}
+    params = model.init(bert.frozen, 0) | {"extra": init_perceptron((16, 8, 1), rng)}
     batch = tiny.pack(examples.with_values(vector=source), (64, 0))
 
     def loss(params):
@@ -121,21 +121,21 @@ def test_mddas_critic_and_encoder_pull_against_each_other(bert):
     def distance(params):
         target = model(bert.frozen, params, batch).features
         return (
-            mdda.critic(params["critic"], source).mean()
-            - mdda.critic(params["critic"], target).mean()
+            mdda.critic(params["extra"], source).mean()
+            - mdda.critic(params["extra"], target).mean()
         )
 
     def penalty(params):
         target = model(bert.frozen, params, batch).features
         share = jax.random.uniform(jax.random.fold_in(jax.random.key(0), 1), (8, 1))
         between = share * source + (1 - share) * target
-        slopes = jax.vmap(jax.grad(lambda x: mdda.critic(params["critic"], x)))(between)
+        slopes = jax.vmap(jax.grad(lambda x: mdda.critic(params["extra"], x)))(between)
         return ((jax.numpy.linalg.norm(slopes, axis=1) - 1) ** 2).mean()
 
     ours, narrowing, smoothing = (jax.jit(jax.grad(f))(params) for f in (loss, distance, penalty))
     assert relative_error(ours["encoders"], narrowing["encoders"]) < 1e-5
-    widening = jax.tree.map(lambda d, p: 10 * p - d, narrowing["critic"], smoothing["critic"])
-    assert relative_error(ours["critic"], widening) < 1e-5
+    widening = jax.tree.map(lambda d, p: 10 * p - d, narrowing["extra"], smoothing["extra"])
+    assert relative_error(ours["extra"], widening) < 1e-5
 
 
 def test_the_best_source_is_chosen_by_the_target_and_marked(adapt):
@@ -146,6 +146,7 @@ def test_the_best_source_is_chosen_by_the_target_and_marked(adapt):
     metrics = model.metrics
     assert (metrics["best_source"], metrics["upper_bound"]) == ("source 2", True)
     assert metrics["target"]["f1"] == metrics["target_f1s"]["source 2"] > 0.9
+    assert (metrics["source"]["name"], metrics["source"]["accuracy"]) == ("source 2", 1)
     assert "source_only*" in summary([metrics])
 
 
@@ -162,7 +163,7 @@ def test_the_oracle_trains_on_the_target_and_is_scored_on_other_texts(adapt, tmp
 @pytest.mark.parametrize(
     ("method", "keys", "data", "message"),
     [
-        ("feuda", {}, {}, "needs model.name to be a T5"),
+        ("cepc", {"cepc.use_cost": False, "cepc.use_capacity": False}, {}, "chooses the teachers"),
         ("cepc", {}, {"sources": [domain("kitchen", CUES)]}, "For one, use coral"),
         ("cepc", {"cepc.given_lambdas": [1, 1, 1]}, {}, "one for each of the 2"),
         ("mmd", {"train.batch_size": 1}, {}, "train.batch_size of 2"),
@@ -182,8 +183,7 @@ def test_what_has_no_meaning_is_refused_before_training(
     assert not (tmp_path / "config.json").exists()
 
 
-def test_a_t5_aligns_too_but_has_no_heads(settings, files):
-    model = jaxuda.adapt(*files, method="coral", config=settings)
-    assert np.isfinite(model.metrics["stages"][0]["last_loss"])
-    with pytest.raises(jaxuda.UsageError, match="to be a BERT"):
-        jaxuda.adapt(*files, method="jan", config=settings | {"model.peft": "ia3"})
+def test_mdda_distils_on_the_nearest_half_and_keeps_every_class():
+    gaps = np.array([5.0, 1, 4, 2, 6, 3])
+    assert mdda.nearest_half(gaps, np.array([0, 0, 1, 1, 0, 0])).tolist() == [1, 3, 5]
+    assert mdda.nearest_half(gaps, np.array([1, 0, 0, 0, 1, 0])).tolist() == [1, 3, 5, 0]

@@ -10,11 +10,16 @@ import pandas as pd
 import pytest
 
 import jaxuda
+from jaxuda.config.checking import freeze
+from jaxuda.data.domains import Domain
 from jaxuda.methods.alignment import Alignment
 from jaxuda.methods.cepc.objective import Pairing, cepc_loss
+from jaxuda.methods.cepc.plan import cepc
 from jaxuda.methods.cepc.recipes import RECIPES
 from jaxuda.methods.cepc.routing import Routing, cost_terms
 from jaxuda.methods.cepc.search import agreement, search
+from jaxuda.methods.task import Task
+from jaxuda.models.assembly import assemble
 from jaxuda.models.head_model import Ensemble
 from jaxuda.models.param_files import load_params
 from jaxuda.training.forward import Forward
@@ -80,6 +85,38 @@ def test_scores_are_compared_as_logarithms(name):
     capacity = np.zeros((2, 9))
     capacity[1, 3] = 2 * terms.max()
     assert Routing(capacity, terms).teachers.tolist() == [0, 0, 0, 1, 0, 0, 0, 0, 0]
+
+
+def test_the_chosen_stages_decide_the_encoders_the_teachers_and_their_labels(bert):
+    sources = tuple(Domain(name, ("a", "b", "c", "d"), ("0", "0", "0", "1")) for name in "xyz")
+    config = freeze({"method": "cepc", "cepc.lambdas": [1, 0.1]})
+    model, codec = assemble(bert, config, ["0", "1"])
+    plan = cepc(Task(sources, tuple("abcdefgh"), codec, model, config, positive=1))
+    # A source's good λ predicts its own share of positives, and its vectors lie by the rows that
+    # it should teach. Its other λ predicts only positives, and lies by the other rows.
+    good = {"0_lambda0.1": "10100000", "1_lambda1": "10010000", "2_lambda0.1": "10000001"}
+    teachers = np.array([0, 1, 0, 1, 1, 1, 2, 2])
+
+    def result(stage):
+        name = stage.name.removeprefix("cepc_source")
+        near = (teachers == int(name[0])) == (name in good)
+        target = np.where(near, 0.0, 5.0)[:, None] if "lambda" in name else np.eye(8, 1)
+        scores = np.eye(2)[labels(good.get(name, "1" * 8))[0, 0]]
+        outputs = {"source": Inferred(np.eye(4, 1), None), "target": Inferred(target, scores)}
+        return Result("", {"heads": dict.fromkeys("01234")}, {}, outputs)
+
+    stages = next(plan)
+    for _ in range(2):
+        stages = plan.send([result(stage) for stage in stages])
+    [final] = stages
+    routed = final.streams["target"].corpus.values
+    assert final.model.ensemble.encoders == (0, 1, 0, 0, 1)
+    assert routed["teacher"].tolist() == teachers.tolist()
+    assert routed["teacher_label"].tolist() == [1, 0, 1, 1, 0, 0, 0, 1]
+    with pytest.raises(StopIteration) as end:
+        plan.send([result(dataclasses.replace(final, name="0"))])
+    found = [(s["lambda"], s["teaches"]) for s in end.value.value.details["cepc"]["sources"]]
+    assert found == [(0.1, 0.25), (1, 0.5), (0.1, 0.25)]
 
 
 @pytest.fixture(scope="module")
@@ -164,10 +201,14 @@ def test_a_shared_encoder_is_one_set_of_parameters(adapt, tmp_path, recipe, head
 
 @pytest.mark.slow
 @pytest.mark.parametrize("recipe", RECIPES)
-def test_routing_finds_each_sources_region_and_pairing_beats_none(adapt, recipe, monkeypatch):
+def test_routing_finds_each_sources_region_and_pairing_beats_none(
+    adapt, recipe, monkeypatch, tmp_path
+):
     """Loud is bad in a kitchen and good at a concert. The target has both places."""
     kitchen = domain("kitchen", {"loud": "down", "quiet": "up"}, 200)
     concert = domain("concert", {"loud": "up", "quiet": "down"}, 200)
+    # At a width of 16, the paper's 1 / cost would be a large constant bias between the sources.
+    tiny_bert.write_model(tmp_path, hidden_size=64)
     routings = []
     monkeypatch.setattr(
         "jaxuda.methods.cepc.plan._details", lambda *parts: routings.append(parts[-1])
@@ -177,8 +218,7 @@ def test_routing_finds_each_sources_region_and_pairing_beats_none(adapt, recipe,
         keys = {"cepc.recipe": recipe, "cepc.given_lambdas": [1e-3, 1e-4], "cepc.alpha": alpha}
         # A frozen backbone keeps the place in the vectors, where the density ratio can see it.
         keys |= {"model.peft": "ia3", "model.dropout": 0, "train.learning_rate": 0.02}
-        # At this width, the paper's 1 / cost is a large constant bias between the sources.
-        keys |= {"train.steps": 400, "cepc.use_cost": recipe == "released"}
+        keys |= {"train.steps": 400, "model.name": tmp_path}
         model = adapt("cepc", keys, sources=[kitchen, concert], target=kitchen + concert)
         return model.metrics["target"]["accuracy"]
 
@@ -188,7 +228,12 @@ def test_routing_finds_each_sources_region_and_pairing_beats_none(adapt, recipe,
 
 
 @pytest.mark.slow
-def test_the_ablations_share_the_grid_which_stacks_and_keeps_no_weights(bert_settings, tmp_path):
+@pytest.mark.parametrize(
+    ("ablated", "term"), [("cepc.use_capacity", "capacity"), ("cepc.use_cost", "cost")]
+)
+def test_the_ablations_share_the_grid_which_stacks_and_keeps_no_weights(
+    bert_settings, tmp_path, ablated, term
+):
     for place in ("kitchen", "concert", "garden"):
         pd.DataFrame(domain(place, CUES), columns=["text", "label"]).to_csv(
             tmp_path / f"{place}.csv"
@@ -197,13 +242,11 @@ def test_the_ablations_share_the_grid_which_stacks_and_keeps_no_weights(bert_set
         "data.source": [tmp_path / "kitchen.csv", tmp_path / "concert.csv"],
         "data.target": tmp_path / "garden.csv",
     }
-    grid = {"cepc.use_capacity": [True, False], "cepc.use_cost": [True, False]}
-    keys = {"method": "cepc", "sweep.grid": grid, "mesh.max_stack": 2, "train.steps": 4}
-    runs = jaxuda.run(bert_settings | data | keys, tmp_path / "run")
+    keys = bert_settings | data | {"method": "cepc", "mesh.max_stack": 2, "train.steps": 4}
+    runs = jaxuda.run(keys | {"sweep.grid": {ablated: [True, False]}}, tmp_path / "run")
     for run in runs:
         first = run["cepc"]["sources"][0]
-        assert bool(first["capacity_term"]["std"]) == run["swept"]["cepc.use_capacity"]
-        assert bool(first["cost_term"]["mean"]) == run["swept"]["cepc.use_cost"]
+        assert bool(first[f"{term}_term"]["mean"]) == run["swept"][ablated]
     stages = {s["fingerprint"]: s for run in runs for s in run["stages"] if "lambda" in s["name"]}
     assert [stage["stacked_runs"] for stage in stages.values()] == [2] * 4
     assert not any(

@@ -20,76 +20,67 @@ from jaxuda.models.head_model import Ensemble
 from jaxuda.models.hub import find_pretrained
 from tests.support import tiny, tiny_bert
 from tests.support.compare import relative_error
+from tests.support.saved import saved_by_transformers
 
 REAL = list(PRESETS)
 TEXTS = [*tiny.reviews("concerts").text[:6], "Café WÖRDS, 東京 #tag"]
 
 
-def assert_parity(pretrained, examples, tuning="none"):
-    import peft
+def assert_parity(pretrained, examples, tuning="none", token_types=None):
     import torch
     import transformers
 
+    from benchmarks.peer import Tuning
+
     backbone = load_backbone(pretrained)
-    model = dataclasses.replace(backbone.model, peft=tuning, classes=3)
-    params = model.init(backbone.frozen, seed=0)
-    if tuning == "ia3":
-        params["encoders"]["0"] = tiny.random_ia3(backbone)
+    model = dataclasses.replace(backbone.model, peft=tuning, classes=3, lora_rank=3)
+    params = tiny.trained_params(model, backbone.frozen)
     batch = tiny.pack(examples, (64, 0), spare_rows=1)
     assert len(batch.inputs) < len(examples)
 
     def loss(params, frozen):
         outputs = model(frozen, params, batch)
-        return outputs.nll.mean(), (model.encode(frozen, params, batch)[0], outputs)
+        return outputs.nll.mean(), (model.encode(frozen, params, batch).states, outputs)
 
     grads, (states, outputs) = jax.jit(jax.grad(loss, has_aux=True))(params, backbone.frozen)
 
     theirs = transformers.BertForSequenceClassification.from_pretrained(
         pretrained.folder, num_labels=3
-    ).eval()
-    head, encoder = params["heads"]["0"]["layer_0"], flatten_dict(params["encoders"]["0"])
+    )
+    head = params["heads"]["0"]["layer_0"]
     theirs.classifier.weight.data = torch.tensor(head["kernel"].T.copy())
     theirs.classifier.bias.data = torch.tensor(head["bias"])
-    names = {path: hugging_face_name(path) for path in encoder}
-    if tuning == "ia3":
-        output = r".*layer\.\d+\.output\.dense"
-        config = peft.IA3Config(
-            target_modules=f".*key|.*value|{output}", feedforward_modules=output
-        )
-        peft.inject_adapter_in_model(config, theirs)
-        names = {path: name.replace("weight", "ia3_l.default") for path, name in names.items()}
-        for path, name in names.items():
-            vector = theirs.bert.get_parameter(name)
-            vector.data = torch.tensor(encoder[path]).reshape(vector.shape)
+    tuned = Tuning(theirs, params["encoders"]["0"])
 
     rows = [torch.tensor(examples.inputs[i], dtype=torch.long) for i in range(len(examples))]
     ids = torch.nn.utils.rnn.pad_sequence(rows, batch_first=True)
     labels = torch.tensor(examples.values["label"], dtype=torch.long)
-    reference = theirs(ids, attention_mask=ids > 0, labels=labels, output_hidden_states=True)
+    reference = theirs.eval()(ids, ids > 0, token_types, labels=labels, output_hidden_states=True)
     reference.loss.backward()
     for i, row in enumerate(rows):
         expected = reference.hidden_states[-1][i, : len(row)].detach().numpy()
         assert relative_error(np.asarray(states)[batch.input_segments == i + 1], expected) < 1e-4
     assert relative_error(outputs.scores, reference.logits.detach().numpy()) < 1e-4
     assert float(outputs.nll.mean()) == pytest.approx(reference.loss.item(), rel=1e-4)
-    their_grads = {path: theirs.bert.get_parameter(n).grad.numpy() for path, n in names.items()}
-    their_grads = {path: g.T if path[-1] == "kernel" else g for path, g in their_grads.items()}
-    assert relative_error(flatten_dict(grads["encoders"]["0"]), their_grads) < 1e-4
+    assert relative_error(grads["encoders"]["0"], tuned.grads()) < 1e-4
 
 
-@pytest.mark.parametrize("tuning", ["none", "ia3"])
+@pytest.mark.parametrize("tuning", ["none", "ia3", "lora"])
 def test_a_tiny_model_as_transformers_saves_it(tmp_path, tuning):
-    import torch
+    assert_parity(saved_by_transformers("bert", tmp_path), tiny_bert.random_examples(7), tuning)
+
+
+def test_pairs_get_the_tokens_and_token_types_of_transformers(tmp_path):
     import transformers
 
-    torch.manual_seed(0)
-    config = transformers.BertConfig(**tiny_bert.SHAPE | {"num_hidden_layers": 2})
-    model = transformers.BertForPreTraining(config)
-    for weight in model.parameters():
-        weight.data += 0.2 * torch.randn_like(weight)  # Biases start as zeros.
-    model.save_pretrained(tmp_path)
-    tiny_bert.write_tokenizer(tmp_path)
-    assert_parity(find_pretrained(str(tmp_path)), tiny_bert.random_examples(7), tuning)
+    pretrained = saved_by_transformers("bert", tmp_path)
+    pairs = [("good", "the garden was"), ("was " * 20, "bad"), ("a", "b " * 20), ("loud", "fair")]
+    examples = Plain(load_wordpiece(tmp_path), "abc", 12).labelled(pairs, "abca")
+    theirs = transformers.AutoTokenizer.from_pretrained(tmp_path)(
+        pairs, truncation=True, max_length=12, padding=True, return_tensors="pt"
+    )
+    assert examples.inputs.tokens.tolist() == theirs.input_ids[theirs.input_ids > 0].tolist()
+    assert_parity(pretrained, examples, token_types=theirs.token_type_ids)
 
 
 @pytest.mark.slow
@@ -115,11 +106,11 @@ def test_real_tokenizers_match_transformers(tmp_path, name, file):
 
 def test_text_never_becomes_a_control_token_and_case_follows_the_settings(tmp_path):
     tiny_bert.write_tokenizer(tmp_path)
-    [control, upper] = load_wordpiece(tmp_path).ids(["[SEP] [MASK] [PAD]", "GOOD"])
+    [control, upper] = load_wordpiece(tmp_path).sequences(["[SEP] [MASK] [PAD]", "GOOD"])
     assert min(control) > 4
     assert upper == [tiny_bert.PIECES.index("good")]
     (tmp_path / "tokenizer_config.json").write_text('{"do_lower_case": false}')
-    assert load_wordpiece(tmp_path).ids(["GOOD"]) == [[1]]
+    assert load_wordpiece(tmp_path).sequences(["GOOD"]) == [[1]]
 
 
 def test_old_names_flax_files_and_a_missing_pooler(bert_folder, tmp_path):

@@ -1,82 +1,93 @@
-"""T5 and IA3 against transformers + peft."""
+"""The prompt classifier on T5 and GPT-2, against transformers + peft."""
+
+import dataclasses
 
 import jax
 import numpy as np
 import pytest
-from flax.traverse_util import flatten_dict
 
 from jaxuda.config.schema import MaskingConfig
 from jaxuda.data.masking import masked_texts
+from jaxuda.data.next_token import next_token_examples
+from jaxuda.data.prompts import Prompt
+from jaxuda.models import gpt2_config
 from jaxuda.models.backbone import load_backbone
 from jaxuda.models.hub import find_pretrained
 from jaxuda.models.t5 import position_buckets
 from tests.support import tiny
 from tests.support.compare import relative_error
+from tests.support.saved import saved_by_transformers
+
+TEXTS = list(tiny.reviews("kitchen").text)
 
 
-def assert_parity(pretrained, make_examples):
+def random_examples(_):
+    return tiny.random_examples(6, longest=160)
+
+
+def assert_parity(pretrained, make_examples=random_examples, tuning="ia3"):
     from benchmarks.peer import Peer
 
     backbone = load_backbone(pretrained)
-    model, params, examples = (
-        backbone.model,
-        tiny.random_ia3(backbone),
-        make_examples(backbone),
-    )
+    model = dataclasses.replace(backbone.model, peft=tuning, lora_rank=3, lora_alpha=5.0)
+    params, examples = tiny.trained_params(model, backbone.frozen), make_examples(backbone)
     batch = tiny.pack(examples, (200, 64), spare_rows=1)
     assert batch.input_segments.max(axis=1).astype(bool).sum() < len(examples)
 
     def loss(params, frozen):
-        logits = model.states_and_logits(frozen, params, batch)[1]
-        return -model(frozen, params, batch).scores.mean(), logits
+        logits = model.activations(frozen, params, batch).logits
+        return model(frozen, params, batch).nll.mean(), logits
 
-    (value, logits), grads = jax.jit(jax.value_and_grad(loss, has_aux=True))(
-        params, backbone.frozen
-    )
+    gradient = jax.jit(jax.value_and_grad(loss, has_aux=True))
+    (value, logits), grads = gradient(params, backbone.frozen)
 
-    peer = Peer(pretrained.folder, params)
+    peer = Peer(pretrained.folder, params, lora_alpha=5.0)
     their_logits, their_nll = peer.logits_and_nll(examples)
     their_nll.mean().backward()
     for i, length in enumerate(examples.answers.lengths):
         ours = np.asarray(logits)[batch.answer_segments == i + 1]
         assert relative_error(ours, their_logits[i, :length].detach().numpy()) < 1e-4
     assert float(value) == pytest.approx(their_nll.mean().item(), rel=1e-4)
-    their_grads = {path: vector.grad.numpy() for path, vector in peer.vectors.items()}
-    assert relative_error(flatten_dict(grads), their_grads) < 1e-4
+    assert relative_error(grads, peer.tuning.grads()) < 1e-4
 
 
-@pytest.mark.parametrize(
-    "kind", [{}, tiny.V1_1, {"feed_forward_proj": "gelu"}], ids=["original", "v1.1", "exact-gelu"]
-)
-def test_tiny_models_as_transformers_saves_them(tmp_path, kind):
-    import torch
-    import transformers
+@pytest.mark.parametrize("tuning", ["ia3", "lora", "none"])
+@pytest.mark.parametrize("family", ["t5", "gpt2"])
+def test_tiny_models_as_transformers_saves_them(tmp_path, family, tuning):
+    assert_parity(saved_by_transformers(family, tmp_path), tuning=tuning)
 
-    torch.manual_seed(0)
-    shape = tiny.SHAPE | {"num_layers": 2, "num_decoder_layers": 3} | kind
-    model = transformers.T5ForConditionalGeneration(transformers.T5Config(**shape))
-    for weight in model.parameters():
-        weight.data += 0.1 * torch.randn_like(weight)  # Layer norms start as ones.
-    model.save_pretrained(tmp_path)
-    tiny.write_tokenizer(tmp_path)
-    assert_parity(find_pretrained(str(tmp_path)), lambda _: tiny.random_examples(6, longest=160))
+
+@pytest.mark.parametrize("kind", [tiny.V1_1, {"feed_forward_proj": "gelu"}], ids=["v1.1", "gelu"])
+def test_other_kinds_of_t5(tmp_path, kind):
+    assert_parity(saved_by_transformers("t5", tmp_path, **kind))
 
 
 def test_a_tiny_model_with_an_output_layer_of_its_own(tiny_folder):
-    assert_parity(find_pretrained(str(tiny_folder)), lambda _: tiny.random_examples(6, longest=160))
+    assert_parity(find_pretrained(str(tiny_folder)))
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["google-t5/t5-small", "google/flan-t5-small"])
-def test_real_checkpoints(name):
+def test_real_t5s(name):
     def masked_reviews(backbone):
-        texts = list(tiny.reviews("kitchen").text)
-        corpus = masked_texts(
-            [*texts[:4], " ".join(texts[4:13])], backbone.tokenizer, MaskingConfig(), 180
-        )
+        texts = [*TEXTS[:4], " ".join(TEXTS[4:13])]
+        corpus = masked_texts(texts, backbone.tokenizer, MaskingConfig(), 180)
         return corpus.draw(np.arange(5), np.random.default_rng(0))
 
     assert_parity(find_pretrained(name), masked_reviews)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("task", "tuning"), [("prompt", "ia3"), ("next token", "none")])
+def test_distilgpt2(task, tuning):
+    def examples(backbone):
+        assert backbone.model.config == gpt2_config.PRESETS["distilbert/distilgpt2"]
+        if task == "next token":
+            return next_token_examples(TEXTS[:4], backbone.tokenizer, 64)
+        prompt = Prompt(backbone.tokenizer, ["bad", "very good"], "", {}, 64)
+        return prompt.labelled(TEXTS[:4], ["bad", "very good"] * 2)
+
+    assert_parity(find_pretrained("distilbert/distilgpt2"), examples, tuning)
 
 
 @pytest.mark.parametrize("causal", [False, True])

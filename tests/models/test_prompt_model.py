@@ -4,17 +4,23 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from flax.traverse_util import unflatten_dict
 
 from jaxuda.data.examples import Examples
 from jaxuda.data.packing import Widths, fill_rows
 from jaxuda.models.backbone import load_backbone
 from jaxuda.models.hub import find_pretrained
-from jaxuda.models.prompt_model import PromptModel
-from jaxuda.models.t5 import weight_shapes
 from jaxuda.models.t5_config import PRESETS
 from tests.support import tiny
 from tests.support.compare import relative_error
+
+
+@pytest.fixture(params=["backbone", "gpt2"], ids=["t5", "gpt2"])
+def either(request):
+    return request.getfixturevalue(request.param)
+
+
+def trained(backbone):
+    return tiny.trained_params(backbone.model, backbone.frozen)
 
 
 def outputs_and_grads(backbone, batch, key=None):
@@ -22,7 +28,7 @@ def outputs_and_grads(backbone, batch, key=None):
         outputs = backbone.model(backbone.frozen, params, batch, key)
         return -outputs.scores.mean(), outputs
 
-    grads, outputs = jax.jit(jax.grad(loss, has_aux=True))(tiny.random_ia3(backbone))
+    grads, outputs = jax.jit(jax.grad(loss, has_aux=True))(trained(backbone))
     return outputs.scores, outputs.features, grads
 
 
@@ -31,30 +37,30 @@ def assert_same(ours, reference):
         assert relative_error(mine, theirs) < 1e-5
 
 
-def test_packed_equals_unpacked(backbone):
+def test_packed_equals_unpacked(either):
     examples = tiny.random_examples(9)
     packed = tiny.pack(examples)
     unpacked = fill_rows(examples, [[i] for i in range(9)], Widths(20, 5), 9)
     assert len(packed.inputs) <= 3
-    assert_same(outputs_and_grads(backbone, packed), outputs_and_grads(backbone, unpacked))
+    assert_same(outputs_and_grads(either, packed), outputs_and_grads(either, unpacked))
 
 
-def test_rows_of_padding_change_nothing_even_with_dropout(backbone):
+def test_rows_of_padding_change_nothing_even_with_dropout(either):
     examples, key = tiny.random_examples(9), jax.random.key(0)
-    plain = outputs_and_grads(backbone, tiny.pack(examples), key)
-    assert_same(outputs_and_grads(backbone, tiny.pack(examples, spare_rows=5), key), plain)
-    assert relative_error(outputs_and_grads(backbone, tiny.pack(examples))[0], plain[0]) > 1e-3
+    plain = outputs_and_grads(either, tiny.pack(examples), key)
+    assert_same(outputs_and_grads(either, tiny.pack(examples, spare_rows=5), key), plain)
+    assert relative_error(outputs_and_grads(either, tiny.pack(examples))[0], plain[0]) > 1e-3
 
 
-def test_a_batch_of_nothing_but_padding_is_finite(backbone):
+def test_a_batch_of_nothing_but_padding_is_finite(either):
     empty = jax.tree.map(np.zeros_like, tiny.pack(tiny.random_examples(3)))
-    assert all(np.isfinite(x).all() for x in jax.tree.leaves(outputs_and_grads(backbone, empty)))
+    assert all(np.isfinite(x).all() for x in jax.tree.leaves(outputs_and_grads(either, empty)))
 
 
-def test_choices_that_share_an_input_score_as_they_do_alone(backbone):
+def test_choices_that_share_an_input_score_as_they_do_alone(either):
     shared = tiny.random_examples(4, choices=3)
     apart = Examples(shared.inputs.take(np.repeat(np.arange(4), 3)), shared.answers)
-    together, alone = (outputs_and_grads(backbone, tiny.pack(e))[0] for e in (shared, apart))
+    together, alone = (outputs_and_grads(either, tiny.pack(e))[0] for e in (shared, apart))
     assert relative_error(together, alone.reshape(4, 3)) < 1e-5
 
 
@@ -71,22 +77,13 @@ def test_bfloat16_is_about_as_accurate_as_pytorchs_and_trains_in_float32(backbon
     assert {x.dtype.name for x in jax.tree.leaves(half.frozen)} == {"bfloat16"}
     assert {x.dtype.name for x in jax.tree.leaves((scores, grads))} == {"float32"}
 
-    peer = Peer(tiny_folder, tiny.random_ia3(backbone), dtype=torch.bfloat16)
+    peer = Peer(tiny_folder, trained(backbone), dtype=torch.bfloat16)
     nll = peer.logits_and_nll(examples)[1]
     nll.mean().backward()
     their_scores = -nll.detach().float().numpy()[:, None]
-    their_grads = unflatten_dict({path: v.grad.numpy() for path, v in peer.vectors.items()})
+    their_grads = peer.tuning.grads()
     assert relative_error(scores, exact_scores) < 1.5 * relative_error(their_scores, exact_scores)
     assert relative_error(grads, exact_grads) < 1.5 * relative_error(their_grads, exact_grads)
-
-
-def test_the_papers_model_has_its_published_sizes():
-    config = PRESETS["google/t5-v1_1-base"]
-    assert (
-        sum(x.size for x in jax.tree.leaves(PromptModel(config).init(weight_shapes(config), 0)))
-        == 104_448
-    )
-    assert round(sum(x.size for x in jax.tree.leaves(weight_shapes(config))) / 1e6) == 248
 
 
 @pytest.mark.slow

@@ -15,8 +15,7 @@ import jaxuda.data
 from jaxuda.data.examples import Examples
 from jaxuda.data.packing import Widths, fill_rows, plan_rows
 from jaxuda.data.ragged import Ragged
-from jaxuda.models.peft import init_ia3
-from jaxuda.models.t5 import weight_shapes
+from jaxuda.models.networks import weight_shapes
 from jaxuda.models.t5_config import T5Config
 from jaxuda.models.t5_family import hugging_face_name
 
@@ -65,10 +64,12 @@ def write_model(folder):
     return folder
 
 
-def random_ia3(backbone, seed=0):
-    rng = np.random.default_rng(seed)
+def trained_params(model, frozen):
+    """Parameters that have left their first values, at which most kinds are the identity."""
+    rng, spread = np.random.default_rng(0), {"none": 0, "lora": 0.3}.get(model.peft, 0.4)
     return jax.tree.map(
-        lambda x: rng.uniform(0.6, 1.4, x.shape).astype(np.float32), init_ia3(backbone.frozen)
+        lambda x: np.asarray(x + rng.uniform(-spread, spread, x.shape), np.float32),
+        model.init(frozen, 0),
     )
 
 

@@ -9,9 +9,9 @@ from flax.traverse_util import flatten_dict
 
 from jaxuda.data.examples import Examples
 from jaxuda.data.ragged import Ragged
-from jaxuda.models.bert import weight_shapes
 from jaxuda.models.bert_config import BertConfig
 from jaxuda.models.bert_family import hugging_face_name
+from jaxuda.models.networks import weight_shapes
 
 WORDS = ["good", "bad", "fair", "loud", "quiet", "kitchen", "concert", "garden", "the", "was"]
 PIECES = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *WORDS, *string.ascii_lowercase, "[", "]"]
@@ -30,10 +30,11 @@ def write_tokenizer(folder):
     (folder / "vocab.txt").write_text("\n".join(PIECES) + "\n")
 
 
-def write_model(folder):
-    (folder / "config.json").write_text(json.dumps({"model_type": "bert"} | SHAPE))
+def write_model(folder, **changes):
+    raw = {"model_type": "bert"} | SHAPE | changes
+    (folder / "config.json").write_text(json.dumps(raw))
     rng, tensors = np.random.default_rng(0), {}
-    for path, leaf in flatten_dict(weight_shapes(BertConfig.from_hugging_face(SHAPE))).items():
+    for path, leaf in flatten_dict(weight_shapes(BertConfig.from_hugging_face(raw))).items():
         shape = leaf.shape[::-1] if path[-1] == "kernel" else leaf.shape
         mean, spread = {"scale": (1, 0.05), "bias": (0, 0.05)}.get(path[-1], (0, 0.2))
         spread = 0.02 if path[0] in ("positions", "token_types") else spread

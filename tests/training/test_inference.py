@@ -12,7 +12,8 @@ from tests.support import tiny
 def test_every_row_is_scored_once_and_in_order(backbone, monkeypatch, count, choices, devices):
     monkeypatch.setattr(inference, "_PLANNED_AT_ONCE", 150)
     examples = tiny.random_examples(count, choices=choices, longest=70)
-    model, params = backbone.model, tiny.random_ia3(backbone)
+    examples = examples.with_values(label=np.zeros(count, np.int32))
+    model, params = backbone.model, tiny.trained_params(backbone.model, backbone.frozen)
     mesh = make_mesh(jax.devices()[:devices])
     compiled = inference._predict._cache_size()
     ours = inference.infer(model, backbone.frozen, params, examples, mesh).scores

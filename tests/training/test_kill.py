@@ -29,15 +29,15 @@ def uninterrupted(flags, tmp_path_factory):
     ("name", "trigger", "moment", "status", "resumed"),
     [
         # A save runs in the background, so the one before may be the last that is whole.
-        ("SIGKILL", "step", 10, -signal.SIGKILL, "feuda_masking at step [48]"),
+        ("SIGKILL", "step", 10, -signal.SIGKILL, "feuda_language at step [48]"),
         ("SIGKILL", "step", 12 + 10, -signal.SIGKILL, "feuda_classification at step [48]"),
-        ("SIGKILL", "rename", r"checkpoints/\w+/8$", -signal.SIGKILL, "feuda_masking at step 4"),
-        ("SIGKILL", "rename", r"checkpoints/\w+/4$", -signal.SIGKILL, "feuda_masking 1/12"),
-        ("SIGKILL", "rename", r"stage\.json$", -signal.SIGKILL, "feuda_masking at step [48]"),
+        ("SIGKILL", "rename", r"checkpoints/\w+/8$", -signal.SIGKILL, "feuda_language at step 4"),
+        ("SIGKILL", "rename", r"checkpoints/\w+/4$", -signal.SIGKILL, "feuda_language 1/12"),
+        ("SIGKILL", "rename", r"stage\.json$", -signal.SIGKILL, "feuda_language at step [48]"),
         ("SIGKILL", "rename", r"metrics\.json$", -signal.SIGKILL, r"Prompt: .*\npredicting"),
         ("SIGTERM", "step", 12 + 7, 143, "feuda_classification at step 7"),
         ("SIGTERM", "step", 12, 143, r"Prompt: .*\nfeuda_classification 1/12"),
-        ("SIGINT", "step", 3, 130, "feuda_masking at step 3"),
+        ("SIGINT", "step", 3, 130, "feuda_language at step 3"),
     ],
 )
 def test_the_same_command_ends_with_the_same_bits(

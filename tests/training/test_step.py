@@ -7,7 +7,6 @@ import operator
 import jax
 import numpy as np
 import pytest
-from flax.traverse_util import flatten_dict
 
 from jaxuda.data.sampling import Sampler
 from jaxuda.methods.source_only import supervised_loss
@@ -109,9 +108,8 @@ def test_training_follows_pytorch_with_clipping_on_the_trainable_tree_alone(tiny
     peer = Peer(tiny_folder, backbone.model.init(backbone.frozen, 0))
     peer.start_training(0.02, warmup_steps=2, steps=8)
     losses = [peer.train_step(sampler.batch(step), clip_norm=0.05) for step in range(8)]
-    vectors = {path: vector.detach().numpy() for path, vector in peer.vectors.items()}
     [(our_losses, changes)] = train(backbone, [ours])
-    assert_same_runs([(our_losses, flatten_dict(changes))], [(losses, change(vectors))])
+    assert_same_runs([(our_losses, changes)], [(losses, change(peer.tuning.values()))])
 
 
 @pytest.mark.parametrize(("runs", "shape"), [(1, (1, 8)), (6, (2, 4)), (16, (8, 1))])

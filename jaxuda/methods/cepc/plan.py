@@ -1,11 +1,13 @@
 """CEPC from start to finish."""
 
 import dataclasses
+import logging
 from typing import Any
 
 import numpy as np
 
 from jaxuda.data.examples import Examples
+from jaxuda.errors import UsageError
 from jaxuda.methods.cepc.objective import Pairing, cepc_loss
 from jaxuda.methods.cepc.recipes import RECIPES
 from jaxuda.methods.cepc.routing import Routing, capacity_terms, cost_terms
@@ -15,10 +17,19 @@ from jaxuda.methods.task import Task
 from jaxuda.models.head_model import HEADS, Ensemble
 from jaxuda.training.stage import Plan, Stage, Trained
 
+logger = logging.getLogger(__name__)
+
+_NEARLY_ALL = 0.99
+
 
 def cepc(task: Task) -> Plan:
     config = task.config.cepc
     recipe = RECIPES[config.recipe]
+    if not (config.use_cost or config.use_capacity):
+        raise UsageError(
+            "With cepc.use_cost and cepc.use_capacity both off, nothing chooses the teachers. "
+            "For no pairing, set cepc.alpha=0."
+        )
     target = task.codec.unlabelled(task.target_texts)
 
     # Sources with equal λ share an encoder, and each encoder has a medium head.
@@ -31,6 +42,9 @@ def cepc(task: Task) -> Plan:
     if config.use_cost:
         cost = cost_terms((yield _alone(task, target)), recipe)
     routing = Routing(capacity_terms(aligned) if config.use_capacity else unused, cost)
+    if np.bincount(routing.teachers).max() > _NEARLY_ALL * len(target):
+        teacher = task.sources[np.bincount(routing.teachers).argmax()].name
+        logger.warning("CEPC makes %s the teacher of nearly every target text.", teacher)
     stored = np.array([pseudo_labels(result) for result in aligned])
     routed = target.with_values(
         teacher=routing.teachers, teacher_label=stored[routing.teachers, np.arange(len(target))]

@@ -52,7 +52,7 @@ def _by_agreement(task: Task) -> Selection:
     labels = np.reshape([pseudo_labels(result) for result in results], (count, len(grid), -1))
     classes = len(task.codec.labels)
     shares = np.array([label_shares(task.label_indices(s), classes) for s in task.sources])
-    chosen = search(labels, shares, task.positive)
+    chosen = search(labels, shares, task.positive if classes == 2 else None)
     return [grid[k] for k in chosen], [results[i * len(grid) + k] for i, k in enumerate(chosen)]
 
 

@@ -1,0 +1,93 @@
+"""A UMAP of the documents' vectors by domain and by class, as in FEUDA's Figures 4 and 5."""
+
+import importlib.util
+import io
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+
+from jaxuda.errors import UsageError
+
+_NEIGHBOURS = 15
+_FEWEST_POINTS = 4
+_MOST_COLOURS = 10  # More cannot be told apart.
+_LONGEST_NAME = 30
+_DOMAIN_COLOURS, _MARKERS = ("#555555", "#e69f00"), ("o", "x")
+
+
+class Points(NamedTuple):
+    """One domain's documents."""
+
+    name: str
+    vectors: Float[np.ndarray, "rows width"]
+    labels: Sequence[str]
+    predicted: bool  # Whether `labels` are the model's.
+
+
+def check_installed() -> None:
+    if importlib.util.find_spec("umap") is None:
+        raise UsageError('report.embedding_map needs UMAP. Run: pip install "jaxuda[umap]"')
+
+
+def project(vectors: Float[np.ndarray, "rows width"]) -> Float[np.ndarray, "rows 2"]:
+    if len(vectors) < _FEWEST_POINTS:  # UMAP fails on these, and there is no shape to keep.
+        return vectors[:, :2]
+    import umap
+
+    neighbours = min(_NEIGHBOURS, len(vectors) - 1)
+    reducer = umap.UMAP(n_neighbors=neighbours, metric="cosine", random_state=0, n_jobs=1)
+    return reducer.fit_transform(vectors)
+
+
+def draw_map(source: Points, target: Points, title: str) -> Any:
+    """A matplotlib figure of two panels, which show the same points."""
+    from matplotlib.figure import Figure
+
+    sides = source, target
+    places = np.split(project(np.concatenate([s.vectors for s in sides])), [len(source.vectors)])
+    figure = Figure(figsize=(11, 6), dpi=130, layout="constrained")
+    figure.suptitle(title, parse_math=False)
+    by_domain, by_class = figure.subplots(1, 2)
+    names, counts = np.unique([*source.labels, *target.labels], return_counts=True)
+    shown = sorted(names[np.argsort(-counts, kind="stable")[:_MOST_COLOURS]])
+    colours = {name: f"C{index}" for index, name in enumerate(shown)}
+
+    domains = []
+    for role, side, xy, colour, marker in zip(
+        ("source", "target"), sides, places, _DOMAIN_COLOURS, _MARKERS, strict=True
+    ):
+        style = {"s": 14, "marker": marker, "alpha": 0.7, "linewidths": 0.8}
+        by_domain.scatter(*xy.T, color=colour, **style)
+        by_class.scatter(*xy.T, c=[colours.get(x, "lightgrey") for x in side.labels], **style)
+        domains.append((f"{role}: {_short(side.name)}", colour, marker))
+    classes = [(_short(name), colour, "s") for name, colour in colours.items()]
+    if len(names) > len(shown):
+        classes.append(("all others", "lightgrey", "s"))
+    _finish(by_domain, "By domain", domains)
+    _finish(by_class, "By class" + " (the target's are predicted)" * target.predicted, classes)
+    return figure
+
+
+def as_png(figure: Any) -> bytes:
+    figure.savefig(file := io.BytesIO(), format="png")
+    return file.getvalue()
+
+
+def _finish(axes: Any, title: str, entries: list[tuple[str, str, str]]) -> None:
+    from matplotlib.lines import Line2D
+
+    axes.set(title=title, xticks=[], yticks=[])
+    handles = [Line2D([], [], color=c, marker=marker, linestyle="") for _, c, marker in entries]
+    legend = axes.legend(
+        handles, ["x"] * len(entries), loc="upper center", bbox_to_anchor=(0.5, 0), ncols=2
+    )
+    legend.set_frame_on(False)
+    # Set afterwards, so that a name with a dollar sign or a leading underscore stays text.
+    for text, (name, _, _) in zip(legend.get_texts(), entries, strict=True):
+        text.set(text=name, parse_math=False)
+
+
+def _short(name: str) -> str:
+    return name if len(name) <= _LONGEST_NAME else "…" + name[1 - _LONGEST_NAME :]

@@ -1,0 +1,73 @@
+import dataclasses
+
+import jax
+import numpy as np
+import pytest
+
+from benchmarks.memory import step_memory
+from jaxuda import losses
+from jaxuda.data.sampling import Sampler, Stream
+from jaxuda.methods.alignment import Alignment, aligned_loss
+from jaxuda.methods.source_only import supervised_loss
+from jaxuda.models.prompt_model import PromptModel
+from jaxuda.models.t5_config import T5Config
+from jaxuda.training.stacking import Run, Stack
+from jaxuda.training.stage import Schedule, Stage
+from tests.support import tiny
+from tests.support.compare import relative_error
+
+STREAM = Stream(tiny.random_examples(60), batch_size=12)
+
+
+def first_step(backbone, loss, streams, microbatches, devices=1, options=None):
+    model = dataclasses.replace(backbone.model, config=backbone.model.config.with_dropout(0))
+    schedule = Schedule(4, 0.01, 0, 1e9, microbatches=microbatches)
+    stages = [Stage("", model, loss, streams, schedule, seed, options) for seed in (0, 1)]
+    stack = Stack([Run("", stage) for stage in stages], jax.devices()[:devices])
+    batches, counts = stack.feed().load(0)
+    assert counts[:, 0].tolist() == [12 * len(streams)] * 2
+    arguments = stack.first_state(backbone.frozen), backbone.frozen, batches, stack.keys()
+    return model, batches, *jax.device_get(stack.step_function()(*arguments))
+
+
+def test_microbatches_hold_the_batchs_examples():
+    sampler = Sampler(STREAM, 0)
+    rows = [[tuple(e.inputs[i]) for i in range(len(e))] for e in sampler.microbatches(3, 4)]
+    assert [len(part) for part in rows] == [3] * 4
+    whole = sampler.batch(3).inputs
+    assert {row for part in rows for row in part} == {tuple(whole[i]) for i in range(12)}
+
+
+def test_accumulating_gives_the_whole_batchs_loss_and_gradient(backbone):
+    (*_, whole, expected), (*_, parts, found) = (
+        first_step(backbone, supervised_loss, {"examples": STREAM}, *sizes)
+        for sizes in ((1, 1), (3, 8))
+    )
+    assert found["loss"] == pytest.approx(expected["loss"], rel=1e-5)
+    # After one step, Adam's moments are the gradient and its square.
+    assert relative_error(parts.opt_state, whole.opt_state) < 1e-5
+    assert found["gradient_norm"] == pytest.approx(expected["gradient_norm"], rel=1e-5)
+
+
+def test_a_divergence_is_the_mean_over_microbatches(backbone):
+    streams = dict.fromkeys(("source", "target"), STREAM)
+    model, batches, _, found = first_step(backbone, aligned_loss, streams, 3, 1, Alignment("coral"))
+    run, params = jax.jit(model), model.init(backbone.frozen, 0)
+
+    def features(name, part):
+        batch = jax.tree.map(lambda x: np.asarray(x)[0, part], batches[name])
+        return run(backbone.frozen, params, batch).features
+
+    each = [losses.coral(features("source", part), features("target", part)) for part in range(3)]
+    assert found["divergence"][0] == pytest.approx(np.mean(each), rel=1e-4)
+
+
+@pytest.mark.slow
+def test_accumulating_and_rematerialising_each_save_memory():
+    config = T5Config(64, 128, 4, encoder_layers=4, decoder_layers=4, head_width=16, vocabulary=99)
+    plain, accumulated, recomputed = (
+        step_memory(PromptModel(config, remat=remat), 8, microbatches)["working"]
+        for remat, microbatches in ((False, 1), (False, 4), (True, 1))
+    )
+    assert accumulated < plain / 3
+    assert recomputed < plain / 1.5
