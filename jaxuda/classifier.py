@@ -11,7 +11,9 @@ import numpy as np
 from jax.sharding import Mesh
 
 from jaxuda import run_files
+from jaxuda.config.checking import flatten
 from jaxuda.config.schema import Config, PromptConfig
+from jaxuda.config.templates import COLUMN_KEYS
 from jaxuda.data.domains import read_texts
 from jaxuda.data.prompts import Prompt
 from jaxuda.data.tables import as_table
@@ -125,9 +127,9 @@ def prepare_backbone(pretrained: Pretrained, config: Config) -> tuple[Backbone, 
 
 
 def read_classifier(
-    folder: Path, model: str | None = None, columns: Mapping[int, str] | None = None
+    folder: Path, model: str | None = None, columns: Mapping[str, str] | None = None
 ) -> Classifier:
-    """`model` says where the backbone is now. `columns` renames the text's parts, by place."""
+    """`model` says where the backbone is now. `columns` has new values of `COLUMN_KEYS`."""
     record = run_files.read_record(folder)
     if record.config.is_sweep:
         cells = sorted(path.parent.name for path in folder.glob(f"*/{run_files.METRICS}"))
@@ -138,9 +140,7 @@ def read_classifier(
     if not (folder / run_files.METRICS).is_file():
         raise UsageError(f"The run in {folder} has not finished. Its training command resumes it.")
     saved = read_json(folder / _DESCRIPTION)
-    names = dict(enumerate(saved["columns"])) | dict(columns or {})
-    if len(names) > len(saved["columns"]):
-        raise UsageError(f"The run in {folder} reads single texts, so it has no data.pair_column.")
+    names = _renamed(saved["columns"], record.config, columns or {})
 
     backbone, mesh = prepare_backbone(_find_backbone(record, model), record.config)
     worded = dataclasses.replace(record.config, prompt=PromptConfig(**saved.get("prompt", {})))
@@ -154,11 +154,20 @@ def read_classifier(
     if jax.tree.map(np.shape, params) != jax.tree.map(np.shape, network.init(backbone.frozen, 0)):
         raise UsageError(f"The parameters in {folder / _PARAMS} do not fit {backbone.name}.")
     record = record._replace(model_name=backbone.name)
-    classifier = Classifier(
-        backbone, codec, Trained(network, params), mesh, record, [*names.values()]
-    )
+    classifier = Classifier(backbone, codec, Trained(network, params), mesh, record, names)
     classifier.metrics = read_json(folder / run_files.METRICS)
     return classifier
+
+
+def _renamed(columns: list[str], config: Config, changes: Mapping[str, str]) -> list[str]:
+    """A key renames the column that it named in training, or else the first or the second."""
+    names, before = list(columns), flatten(config)
+    for place, key in enumerate(COLUMN_KEYS):
+        if key in changes:
+            if place >= len(columns):
+                raise UsageError(f"This run reads single texts, so it has no {key}.")
+            names[columns.index(before[key]) if before[key] in columns else place] = changes[key]
+    return names
 
 
 def _find_backbone(record: run_files.Record, model: str | None) -> Pretrained:

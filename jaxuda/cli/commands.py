@@ -12,6 +12,7 @@ from jaxuda.cli.summary import summary
 from jaxuda.config.checking import override
 from jaxuda.config.files import get_config
 from jaxuda.config.presets import with_presets
+from jaxuda.config.templates import COLUMN_KEYS
 from jaxuda.errors import UsageError
 from jaxuda.evaluation.predictions import encoder_for, predictions_table
 from jaxuda.storage import write_whole
@@ -45,11 +46,10 @@ def _train(config: dict[str, Any], workdir: Path) -> None:
 
 
 def predict(flags: Namespace) -> None:
-    keys = "data.text_column", "data.pair_column"
-    columns = {i: flags.changes.pop(key) for i, key in enumerate(keys) if key in flags.changes}
+    columns = {key: flags.changes.pop(key) for key in COLUMN_KEYS if key in flags.changes}
     if flags.changes:
         raise UsageError(
-            f"predict cannot change {next(iter(flags.changes))}: only {' and '.join(keys)}."
+            f"predict cannot change {next(iter(flags.changes))}: only {' and '.join(COLUMN_KEYS)}."
         )
     if not flags.input.is_file():
         raise UsageError(f"{flags.input} does not exist, or is no file.")

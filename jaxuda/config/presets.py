@@ -8,7 +8,6 @@ from jaxuda.config.checking import freeze, override
 _ENCODER = {
     "model.name": "sentence-transformers/all-MiniLM-L6-v2",
     "model.peft": "none",
-    "model.classifier": "head",
     "model.head": "tanh",
     "data.max_length": 160,
     "train.steps": 100,
@@ -16,11 +15,12 @@ _ENCODER = {
     "train.warmup": 0.0,
     "train.balance_classes": True,
 }
-_ENCODER_METHODS = {"cepc", "jan", "m3sda", "mdda"}
+_BY_METHOD = {"jan": _ENCODER}
+_BY_METHOD |= dict.fromkeys(("cepc", "m3sda", "mdda"), _ENCODER | {"model.classifier": "head"})
 
 
 def with_presets(settings: Any) -> dict[str, Any]:
     """One such method in a sweep sets the defaults of all, so that they compare like with like."""
     config = freeze(settings)
-    wanted = _ENCODER_METHODS.intersection(config.sweep.methods or [config.method])
-    return override(_ENCODER if wanted else {}, settings)
+    presets = [_BY_METHOD.get(method, {}) for method in config.sweep.methods or [config.method]]
+    return override({key: value for one in presets for key, value in one.items()}, settings)

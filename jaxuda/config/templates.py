@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from jaxuda.config.schema import Config
 from jaxuda.errors import UsageError
 
+COLUMN_KEYS = ("data.text_column", "data.pair_column")
+
 _MARK = re.compile(r"(\{\{|\}\}|\{[^{}]+\})")
 
 
@@ -53,8 +55,11 @@ def text_columns(config: Config, usual: tuple[str, ...] = ("text",)) -> tuple[st
     if config.prompt.template:
         aliases = dict(zip(("text", "pair"), keyed, strict=False))
         columns = tuple(aliases.get(name, name) for name in Template(config.prompt.template).names)
-        if data.pair_column and data.pair_column not in columns:
-            raise UsageError("data.pair_column is set, but prompt.template has no {pair} for it.")
+        for slot, column in (("text", data.text_column), ("pair", data.pair_column)):
+            if column not in ("", "text", *columns):
+                raise UsageError(
+                    f"data.{slot}_column is set, but prompt.template has no {{{slot}}}."
+                )
     if data.label_column in columns:
         raise UsageError(
             f"The column {data.label_column!r} holds the labels, so the model must not read it. "

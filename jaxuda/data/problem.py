@@ -39,9 +39,10 @@ class Problem:
         return chosen or (rarer if len(counts) == 2 else None)
 
     def checksums(self) -> dict[str, str]:
+        labels = self.target_train.labels if self.target_train else ()
         return {
             "source rows": pool([*self.sources, self.source_test]).checksum(),
-            "target texts": Domain("", self.target_texts, ()).checksum(),
+            "target texts": Domain("", self.target_texts, labels).checksum(),
             "scored target rows": self.target_test.checksum(),
         }
 

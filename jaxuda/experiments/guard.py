@@ -12,8 +12,8 @@ from jaxuda.errors import UsageError
 from jaxuda.experiments.sweep import cells
 from jaxuda.run_files import Record
 
-# Keys that no result depends on. Data and models count by their content, wherever they are.
-_FREE = ("mesh.", "model.remat", "report.", "sweep.")
+# Keys that no weight depends on. Data and models count by their content, wherever they are.
+_FREE = ("masking.at_inference", "mesh.", "model.remat", "report.", "sweep.")
 _LOGGING = ("train.checkpoint_every", "train.log_every", "train.progress")
 _PLACES = ("data.source", "data.target", "model.name", "model.revision")
 
@@ -41,7 +41,12 @@ def check_free_for(folder: Path, record: Record) -> None:
     """Refuses a folder unless it is unused, or holds this very experiment."""
     if not (folder / run_files.CONFIG).exists():
         run_files.check_unused(folder)
-    elif differences := list(_differences(run_files.read_record(folder), record)):
+        return
+    before = run_files.read_record(folder)
+    if not (folder / run_files.METRICS).exists():
+        # A method's file may be mended until its run finishes. Its stages then start afresh.
+        before.checksums.pop(run_files.METHOD_CHECKSUM, None)
+    if differences := list(_differences(before, record)):
         listed = "".join(f"\n  {difference}" for difference in differences)
         raise UsageError(
             f"{folder} holds another experiment, and was left as it is. "
@@ -67,7 +72,7 @@ def _differences(before: Record, now: Record) -> Iterator[str]:
             f"is now {now.model_name} at {now.model_revision}"
         )
     for part, checksum in now.checksums.items():
-        if before.checksums.get(part) != checksum:
+        if before.checksums.get(part, checksum) != checksum:
             is_code = part == run_files.METHOD_CHECKSUM
             yield (
                 "method: its file has changed" if is_code else f"data: the {part} are not the same"

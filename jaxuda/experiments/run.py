@@ -38,11 +38,14 @@ def run_experiment(config: Config, problem: Problem, workdir: Path) -> list[dict
 
 
 def _is_whole(folder: Path, config: Config) -> bool:
-    """A result that was deleted is written again, from the finished stages."""
+    """A result that was deleted or is newly asked for is written from the finished stages."""
     names = [run_files.METRICS, run_files.PREDICTIONS, run_files.MODEL]
     if config.report.embedding_map:
         names.append(run_files.EMBEDDING_MAP)
-    return all((folder / name).exists() for name in names)
+    if not all((folder / name).exists() for name in names):
+        return False
+    masked = read_json(folder / run_files.METRICS).get("masked", {})
+    return set(config.masking.at_inference) <= set(masked)
 
 
 def _revision(config: Config, workdir: Path) -> str:

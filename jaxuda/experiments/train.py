@@ -39,6 +39,7 @@ class _Run:
 
     folder: Path
     cell: Cell
+    record: run_files.Record
     problem: Problem
     positive: str | None
     tasks: list[Task]
@@ -60,7 +61,7 @@ def train_cells(
         check_installed()
     backbone, mesh = prepare_backbone(pretrained, config)
     model, codec = assemble(backbone, config, problem.labels, pairs=len(problem.columns) > 1)
-    runs = [_prepare(folder, cell, problem, model, codec) for folder, cell in cells.items()]
+    runs = [_prepare(folder, cell, record, problem, model, codec) for folder, cell in cells.items()]
     owners = [(run, index) for run in runs for index in range(len(run.tasks))]
     engine = Engine(workdir, backbone, config.mesh, config.train)
     # This builds the first stages. Until it has passed, a mistake leaves the folder unclaimed.
@@ -85,21 +86,22 @@ def train_cells(
         run, index = owners[plan]
         run.finished[index] = outcome
         if len(run.finished) == len(run.tasks):
-            its_record = record.of_run(run.cell.config)
             candidates = [
                 Classifier(
-                    backbone, codec, run.finished[index].trained, mesh, its_record, problem.columns
+                    backbone, codec, run.finished[index].trained, mesh, run.record, problem.columns
                 )
                 for index in range(len(run.tasks))
             ]
-            run_files.write_record(run.folder, its_record)
+            run_files.write_record(run.folder, run.record)
             _finish(run, candidates, shared)
             run.finished.clear()  # Its parameters may be large.
     if failures:
         raise DivergedError("\n".join(dict.fromkeys(failures)))
 
 
-def _prepare(folder: Path, cell: Cell, problem: Problem, model: Model, codec: Codec) -> _Run:
+def _prepare(
+    folder: Path, cell: Cell, record: run_files.Record, problem: Problem, model: Model, codec: Codec
+) -> _Run:
     config = cell.config
     positive = problem.positive_label(config.data.positive_label)
     if config.method in UPPER_BOUNDS:
@@ -112,7 +114,7 @@ def _prepare(folder: Path, cell: Cell, problem: Problem, model: Model, codec: Co
     rankings: dict[str, Ranking] = {
         words: ranking(words, labelled) for words in config.masking.at_inference
     }
-    return _Run(folder, cell, problem, positive, tasks, rankings)
+    return _Run(folder, cell, record.of_run(config), problem, positive, tasks, rankings)
 
 
 def _finish(run: _Run, candidates: list[Classifier], shared: dict[str, Any]) -> None:

@@ -22,11 +22,16 @@ def _split_target(problem: Problem, method: str) -> tuple[Domain, Domain]:
     """The target's rows to train on, and those to predict. Only unseen ones keep a label."""
     target = problem.target_test
     if problem.target_train is not None:
-        return problem.target_train, target
+        return _without(problem.target_train, target), target
     [train], [test] = hold_out([labelled_target(problem, f"The method {method}")], _HOLDOUT)
     held, rows = set(test.texts), zip(target.texts, target.labels, strict=True)
     labels = tuple(label if text in held else UNLABELLED for text, label in rows)
     return train, dataclasses.replace(target, labels=labels)
+
+
+def _without(domain: Domain, scored: Domain) -> Domain:
+    held = {text for text, label in zip(scored.texts, scored.labels, strict=True) if label}
+    return domain.take(row for row, text in enumerate(domain.texts) if text not in held)
 
 
 def _oracle(problem: Problem) -> Problem:
@@ -37,8 +42,9 @@ def _oracle(problem: Problem) -> Problem:
 
 def _source_target(problem: Problem) -> Problem:
     train, scored = _split_target(problem, "source_target")
+    domains = [train, *(_without(source, scored) for source in problem.sources)]
     # In a fixed order, so that A to B and B to A are one and the same stage.
-    sources = tuple(sorted((*problem.sources, train), key=Domain.checksum))
+    sources = tuple(sorted(domains, key=Domain.checksum))
     return dataclasses.replace(problem, sources=sources, target_test=scored)
 
 

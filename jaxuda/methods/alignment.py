@@ -97,11 +97,13 @@ def _align(
     features: str = "vector",
     mix: str = "fixed",
     scales: tuple[float, ...] = (),
+    weight: float = 1.0,
 ) -> Plan:
     """The arguments are the method's own choices, which the config's keys override."""
     name, config = task.config.method, task.config.alignment
     features, mix = config.features or features, config.mix or mix
-    options = Alignment(divergence, task.weight(), config.kernel_scales or scales, False, features)
+    scales = config.kernel_scales or scales
+    options = Alignment(divergence, task.weight(weight), scales, features=features)
     scores = features == "logits" or divergence == "joint_mmd"
     streams = {"source": task.labelled(scores=scores), "target": task.unlabelled(scores=scores)}
     [result] = yield [task.stage(name, _LOSSES[mix], streams, options=options)]
@@ -121,8 +123,8 @@ def coral(task: Task) -> Plan:
 
 
 def jan(task: Task) -> Plan:
-    """JAN (Long et al. 2017)."""
-    return _align(task, "joint_mmd", scales=DAN_SCALES)
+    """JAN (Long et al. 2017). At a weight of 1, it keeps the source from being learnt."""
+    return _align(task, "joint_mmd", scales=DAN_SCALES, weight=0.1)
 
 
 def wasserstein(task: Task) -> Plan:

@@ -3,11 +3,18 @@
 import inspect
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
+
+import jax
 
 from jaxuda.config.user_code import blaming, import_method
+from jaxuda.data.packing import Widths, fill_rows, plan_rows
+from jaxuda.data.sampling import Sampler
 from jaxuda.errors import UsageError
 from jaxuda.methods.task import Task
-from jaxuda.training.stage import Plan, Result, Stage
+from jaxuda.models.networks import weight_shapes
+from jaxuda.models.peft import Params
+from jaxuda.training.stage import Batches, Forward, Plan, Result, Stage
 
 
 def custom_method(file: str) -> Callable[[Task], Plan]:
@@ -34,7 +41,28 @@ def custom_method(file: str) -> Callable[[Task], Plan]:
 def _check(stages: object) -> None:
     if not isinstance(stages, list) or not all(isinstance(stage, Stage) for stage in stages):
         raise UsageError("plan must yield a list of stages, as in: yield [task.stage(...)]")
-    if any("<" in getattr(stage.loss, "__qualname__", "<") for stage in stages):
-        raise UsageError(
-            "A loss must be a function at the top of the file. Give it its numbers as options."
-        )
+    for stage in stages:
+        if "<" in getattr(stage.loss, "__qualname__", "<"):
+            raise UsageError(
+                "A loss must be a function at the top of the file. Give it its numbers as options."
+            )
+        _trace(stage)
+
+
+def _trace(stage: Stage) -> None:
+    """Runs the loss on shapes alone, so that a mistake in it is blamed on its line."""
+    batches = {}
+    for name, stream in stage.streams.items():
+        examples = Sampler(stream, stage.seed).batch(0)
+        widths = Widths(*stream.corpus.longest())
+        rows = plan_rows(examples.lengths, widths)
+        batches[name] = fill_rows(examples, rows, widths, len(rows))
+
+    def run(frozen: Params, batches: Batches, options: Any) -> Any:
+        model = Forward(stage.model, frozen, stage.first_params(frozen), jax.random.key(0))
+        return stage.loss(model, batches, options, jax.numpy.float32(0))
+
+    found = jax.eval_shape(run, weight_shapes(stage.model.config), batches, stage.options)
+    is_pair = isinstance(found, tuple) and len(found) == 2 and isinstance(found[1], dict)
+    if not is_pair or any(leaf.shape for leaf in jax.tree.leaves(found)):
+        raise UsageError("A loss must return a number and a dict of numbers, as in: loss, {}")

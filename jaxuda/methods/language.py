@@ -19,16 +19,14 @@ from jaxuda.training.stage import Stage
 def language_stream(task: Task, texts: Sequence[Text]) -> Stream:
     # Sorted, so that adapting A to B and B to A is one and the same stage.
     strings = sorted(map(joined, texts))
-    tokenizer, masking, max_length = (
-        task.codec.tokenizer,
-        task.config.masking,
-        task.codec.max_length,
-    )
+    tokenizer, max_length = task.codec.tokenizer, task.codec.max_length
+    masking = task.config.masking
     if isinstance(tokenizer, Unigram):
         ranks = ranking(masking.words, pool(task.sources))
         return task.stream(masked_texts(strings, tokenizer, masking, max_length, ranks))
 
-    for key in ("words",) if masking.at_inference else ("words", "rate", "blank", "separator"):
+    unused = ["words", "instruction", "separator"]
+    for key in unused if masking.at_inference else [*unused, "rate", "blank"]:
         if getattr(masking, key) != getattr(MaskingConfig, key):
             raise UsageError(
                 f"A GPT-2 predicts the next token and masks nothing. Unset masking.{key}."

@@ -20,6 +20,9 @@ from jaxuda.training.stage import Batches, Forward, Plan, Result, Scalar, Stage,
 
 _CRITIC_WIDTH = 256
 _GRADIENT_PENALTY = 10
+_ENCODER_PACE = (
+    0.1  # Of its usual rate. This stands in for several critic steps to each of its own.
+)
 
 
 def critic(params: Params, vectors: Float[Array, "... width"]) -> Float[Array, "..."]:
@@ -38,7 +41,8 @@ def adversarial_loss(
         share * source + (1 - share) * fixed(target)
     )
     penalty = jnp.square(optax.safe_norm(slopes, 1e-12, axis=1) - 1).mean()
-    fooling = -critic(fixed(judge), target).mean()
+    # Below 0, the estimate only shows that the critic lags. Chasing it would collapse the vectors.
+    fooling = jnp.abs(critic(fixed(judge), source).mean() - critic(fixed(judge), target).mean())
     return _GRADIENT_PENALTY * penalty - distance + fooling, {"divergence": distance}
 
 
@@ -78,11 +82,9 @@ def mdda(task: Task) -> Plan:
             np.asarray(critic(result.params[EXTRA], jnp.asarray(vectors)))
             for vectors in (encoded[i].values["vector"], result.outputs["target"].features)
         )
-        labels = encoded[i].values[LABEL]
-        # As the critic saw the source, which may be with its classes balanced.
-        seen = np.average(source, weights=task.stream(encoded[i], labels).chances)
-        distances.append(float(seen - target.mean()))
-        nearest = encoded[i].take(nearest_half(np.abs(source - target.mean()), labels))
+        distances.append(float(source.mean() - target.mean()))
+        gaps = np.abs(source - target.mean())
+        nearest = encoded[i].take(nearest_half(gaps, encoded[i].values[LABEL]))
         streams = {"source": task.stream(nearest, nearest.values[LABEL])}
         start = {HEADS: result.params[HEADS]}
         distilling.append(task.stage(f"mdda_distil{i}", head_loss, streams, start=start))
@@ -106,15 +108,17 @@ def _adapt(task: Task, index: int, source: Examples, pretrained: Result) -> Stag
     model, config = task.head_model, task.config
     sizes = model.config.width, _CRITIC_WIDTH, _CRITIC_WIDTH, 1
     judge = init_perceptron(sizes, np.random.default_rng(config.seed))
-    rates = {EXTRA: config.alignment.critic_learning_rate}
+    schedule, rates = task.schedule(), {EXTRA: config.alignment.critic_learning_rate}
+    rate = _ENCODER_PACE * schedule.learning_rate
     target = task.codec.unlabelled(task.target_texts)
     return task.stage(
         f"mdda_adapt{index}",
         adversarial_loss,
-        {"source": task.stream(source, source.values[LABEL]), "target": task.stream(target)},
+        # In its own mix of classes. Matching a balanced source would make half the target positive.
+        {"source": task.stream(source), "target": task.stream(target)},
         # The source's vectors have no dropout, so the critic would learn to look for its noise.
         model=dataclasses.replace(model, config=model.config.with_dropout(0.0)),
-        schedule=dataclasses.replace(task.schedule(), own_rates=rates),
+        schedule=dataclasses.replace(schedule, learning_rate=rate, own_rates=rates),
         start=pretrained,
         extra=judge,
         outputs={"target": target},

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from jaxuda.config.schema import Config, PromptConfig
+from jaxuda.config.schema import Config, ModelConfig, PromptConfig
 from jaxuda.data.plain import Plain
 from jaxuda.data.prompts import Prompt
 from jaxuda.errors import UsageError
@@ -21,6 +21,9 @@ def assemble(
     options, max_length = config.model, config.data.max_length
     tuned: dict[str, Any] = {"config": backbone.model.config, "dtype": backbone.model.dtype}
     tuned |= {key: getattr(options, key) for key in ("peft", "lora_rank", "lora_alpha", "remat")}
+    lora = options.lora_rank, options.lora_alpha
+    if options.peft != "lora" and lora != (ModelConfig.lora_rank, ModelConfig.lora_alpha):
+        raise UsageError("model.lora_rank and model.lora_alpha need model.peft=lora.")
 
     if isinstance(backbone.model, PromptModel) and options.classifier != "head":
         wording = config.prompt.template, config.prompt.label_words

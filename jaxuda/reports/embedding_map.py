@@ -37,7 +37,9 @@ def project(vectors: Float[np.ndarray, "rows width"]) -> Float[np.ndarray, "rows
     import umap
 
     neighbours = min(_NEIGHBOURS, len(vectors) - 1)
-    reducer = umap.UMAP(n_neighbors=neighbours, metric="cosine", random_state=0, n_jobs=1)
+    # The layout is named, because UMAP's default is about to change.
+    repeatable = {"random_state": 0, "n_jobs": 1, "compatibility_layout": True}
+    reducer = umap.UMAP(n_neighbors=neighbours, metric="cosine", **repeatable)
     return reducer.fit_transform(vectors)
 
 

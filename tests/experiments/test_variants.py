@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 import jaxuda
+from jaxuda.classifier import _renamed
 from jaxuda.cli import main
 from jaxuda.cli.summary import summary
 from jaxuda.config.checking import freeze
@@ -42,7 +43,10 @@ def pairs(rows):
     ("folder", "keys"),
     [
         ("bert_folder", {"data.text_column": "ask", "data.pair_column": "reply"}),
-        ("gpt2_folder", {"prompt.template": "{ask}: {reply}?", "train.steps": 400}),
+        (
+            "gpt2_folder",
+            {"prompt.template": "{ask}: {pair}?", "data.pair_column": "reply", "train.steps": 400},
+        ),
     ],
 )
 def test_pairs_with_three_classes(request, tmp_path, capsys, folder, keys):
@@ -57,6 +61,13 @@ def test_pairs_with_three_classes(request, tmp_path, capsys, folder, keys):
     flags = ["--workdir", str(tmp_path / "run"), "--input", str(tmp_path / "new.csv")]
     assert main(["predict", *flags, "--config.data.pair_column=answer"]) == 0
     assert list(pd.read_csv(io.StringIO(capsys.readouterr().out)).label) == list(pairs(5).label)
+
+
+def test_predict_renames_a_column_by_its_key_wherever_the_template_puts_it():
+    config = freeze({"data.text_column": "answer", "data.pair_column": "ask"})
+    assert _renamed(["ask", "answer"], config, {"data.text_column": "new"}) == ["ask", "new"]
+    with pytest.raises(jaxuda.UsageError, match="single texts"):
+        _renamed(["text"], freeze({}), {"data.pair_column": "new"})
 
 
 def stages(backbone, problem, keys):
@@ -79,7 +90,8 @@ def test_few_shots_withhold_labels_and_only_on_request_texts(backbone):
 
 
 def test_source_and_target_never_trains_on_a_scored_text():
-    problem = UPPER_BOUNDS["source_target"](Problem((KITCHEN,), GARDEN.texts, (KITCHEN,), GARDEN))
+    sources = (KITCHEN, GARDEN.take(range(30)))
+    problem = UPPER_BOUNDS["source_target"](Problem(sources, GARDEN.texts, sources, GARDEN))
     rows = zip(problem.target_test.texts, problem.target_test.labels, strict=True)
     scored, trained = {text for text, label in rows if label}, set(pool(problem.sources).texts)
     assert scored
@@ -93,12 +105,22 @@ def test_source_and_target_uses_a_training_split_alike_in_both_directions():
     )
     assert there.sources == back.sources
     assert (set(there.sources), there.target_test) == ({KITCHEN, CONCERT}, GARDEN)
+    leaky = Problem((KITCHEN,), (), (KITCHEN,), GARDEN, target_train=pool([CONCERT, GARDEN]))
+    assert UPPER_BOUNDS["oracle"](leaky).sources[0].texts == CONCERT.texts
 
 
-def test_masking_informative_words_at_inference_hurts(bert_folder):
-    keys = {"masking.at_inference": "informative,uninformative", "model.name": bert_folder}
+def test_masking_informative_words_at_inference_hurts_and_needs_no_new_training(
+    bert_folder, tmp_path
+):
     source, target = domain("kitchen", CUES, 200), domain("kitchen", CUES, 100)
-    metrics = jaxuda.adapt(source, target, method="source_only", config=LEARNS | keys).metrics
+    named = {"method": "source_only", "model": bert_folder, "workdir": tmp_path}
+    plain, metrics = (
+        jaxuda.adapt(
+            source, target, config=LEARNS | {"masking.at_inference": words}, **named
+        ).metrics
+        for words in ("", "informative,uninformative")
+    )
+    assert metrics["stages"] == plain["stages"]
     masked = {words: sides["target"]["accuracy"] for words, sides in metrics["masked"].items()}
     assert masked["informative"] < 0.7 < 0.9 < masked["uninformative"]
     assert metrics["target"]["accuracy"] == 1

@@ -32,7 +32,7 @@ TEXTS = ["garden garden good a b c", "garden garden bad a b c"]
     ("method", "keys"),
     [
         ("mmd", {}),
-        ("jan", {"train.steps": 200}),
+        ("jan", {}),
         ("m3sda", {}),
         ("mdda", {}),
         ("coral", IA3 | {"model.head": "linear"}),
@@ -133,7 +133,8 @@ def test_mddas_critic_and_encoder_pull_against_each_other(bert):
         return ((jax.numpy.linalg.norm(slopes, axis=1) - 1) ** 2).mean()
 
     ours, narrowing, smoothing = (jax.jit(jax.grad(f))(params) for f in (loss, distance, penalty))
-    assert relative_error(ours["encoders"], narrowing["encoders"]) < 1e-5
+    towards_zero = jax.tree.map(lambda x: np.sign(distance(params)) * x, narrowing["encoders"])
+    assert relative_error(ours["encoders"], towards_zero) < 1e-5
     widening = jax.tree.map(lambda d, p: 10 * p - d, narrowing["extra"], smoothing["extra"])
     assert relative_error(ours["extra"], widening) < 1e-5
 

@@ -12,7 +12,7 @@ from jaxuda.data.domains import Domain
 from jaxuda.data.sampling import Sampler
 from jaxuda.methods import plan_for
 from jaxuda.methods.dann import dann_loss
-from jaxuda.methods.language import language_stream
+from jaxuda.methods.language import language_modelling, language_stream
 from jaxuda.methods.task import Task
 from jaxuda.models.assembly import assemble
 from jaxuda.models.perceptron import perceptron
@@ -27,13 +27,13 @@ SOURCE = Domain("", *zip(*domain("kitchen", {"good": "up", "bad": "down"}, 12), 
 TARGET = tuple(text for text, _ in domain("concert", {"loud": "", "quiet": ""}, 12))
 
 
-def task_for(backbone, method, keys=None, source=SOURCE, target=TARGET):
+def task_for(backbone, method, keys=None):
     plain = dataclasses.replace(backbone.model, config=backbone.model.config.with_dropout(0))
     settings = {"method": method, "data.max_length": 64, "train.batch_size": 12}
     config = freeze(settings | {"train.steps": 60, "train.learning_rate": 0.01} | (keys or {}))
-    labels = sorted(set(source.labels))
+    labels = sorted(set(SOURCE.labels))
     model, codec = assemble(dataclasses.replace(backbone, model=plain), config, labels)
-    return Task((source,), target, codec, model, config)
+    return Task((SOURCE,), TARGET, codec, model, config)
 
 
 def batch_of(stream, step=0):
@@ -144,20 +144,21 @@ def test_danns_reversed_gradient_has_the_opposite_sign(request, family):
     assert relative_error(ours, jax.tree.map(lambda x: -np.tanh(0.5) * x, plain)) < 1e-5
 
 
-@pytest.mark.parametrize("family", ["backbone", "gpt2"])
+@pytest.mark.parametrize("family", [pytest.param("backbone", marks=pytest.mark.slow), "gpt2"])
 def test_the_first_phase_lowers_the_language_loss_on_unseen_target_texts(request, family):
     backbone = request.getfixturevalue(family)
-    kitchen, concerts = tiny.reviews("kitchen"), tuple(tiny.reviews("concerts").text)
-    source = Domain("", tuple(kitchen.text[:40]), tuple(kitchen.label[:40]))
-    keys = {"train.batch_size": 40, "model.peft": "adapter", "train.learning_rate": 0.03}
-    task = task_for(backbone, "feuda", keys, source, concerts[:40])
+    concerts = {text for text, _ in domain("concert", {"loud": "", "quiet": ""})} - set(TARGET)
+    keys = {"train.batch_size": 24, "model.peft": "adapter", "train.learning_rate": 0.03}
+    task = task_for(backbone, "feuda", keys)
     [stage] = next(plan_for(task))
-    unseen, run = batch_of(language_stream(task, concerts[40:])), jax.jit(stage.model)
-    before, after = (
+    unseen, run = batch_of(language_stream(task, list(concerts))), jax.jit(stage.model)
+    control = language_modelling(task, "", task.source_texts)
+    start = stage.first_params(backbone.frozen)
+    before, on_source, on_both = (
         run(backbone.frozen, params, unseen).nll.mean()
-        for params in (stage.first_params(backbone.frozen), descend(stage, backbone.frozen)[0])
+        for params in (start, *(descend(one, backbone.frozen)[0] for one in (control, stage)))
     )
-    assert after < before - 0.1
+    assert on_both < min(before, on_source) - 0.1
 
 
 @pytest.mark.parametrize(

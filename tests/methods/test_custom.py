@@ -31,6 +31,7 @@ def test_the_docs_method_runs_as_printed(settings, files, tmp_path):
     assert model.predict(["fine"])[0] in model.labels
 
 
+@pytest.mark.slow
 def test_the_docs_method_makes_a_head_classifier_more_confident(adapt, tmp_path):
     (tmp_path / "confident.py").write_text(CODE)
     (tmp_path / "plain.py").write_text(CODE.replace("options=0.3", "options=0.0"))
@@ -51,6 +52,8 @@ def test_the_docs_method_makes_a_head_classifier_more_confident(adapt, tmp_path)
         ("def plan(task):\n    return\n    yield\n", "must return the result"),
         ("def plan(task):\n    yield task.stage('', plan, {})\n", "a list of stages"),
         ("def plan(task):\n    yield [task.stage('', lambda: 0, {})]\n", "top of the file"),
+        (CODE.replace('["target"]', '["targe"]'), "line 13: KeyError: 'targe'"),
+        (CODE.replace(".mean(), {}", ".mean()"), "a number and a dict"),
         ("def plan(task):\n    yield task.target_labels\n", "line 2: AttributeError"),
     ],
 )
@@ -59,3 +62,13 @@ def test_a_mistake_in_the_file_is_named(adapt, tmp_path, code, message):
         (tmp_path / "mine.py").write_text(code)
     with pytest.raises(jaxuda.UsageError, match=message):
         adapt(tmp_path / "mine.py")
+
+
+@pytest.mark.slow
+def test_a_file_may_be_mended_until_its_run_finishes(adapt, tmp_path):
+    method = tmp_path / "mine.py"
+    method.write_text(CODE.replace("return result", "return None"))
+    with pytest.raises(jaxuda.UsageError):
+        adapt(method, workdir=tmp_path / "run")
+    method.write_text(CODE)
+    assert adapt(method, workdir=tmp_path / "run").metrics["source"]["accuracy"] > 0.9

@@ -24,6 +24,7 @@ BACKBONES = {
 }
 ONLY = dict.fromkeys(("feuda", "feuda_joint", "task_vectors"), "prompt")
 ONLY |= dict.fromkeys(("m3sda", "mdda", "cepc"), "head")
+HALF = {"mmd", "coral", "jan", "wasserstein"}  # Four in a row, so each tuning meets bfloat16.
 QUICK = {("feuda", "gpt2"), ("task_vectors", "t5"), ("dann", "bert"), ("m3sda", "t5 head")}
 
 
@@ -53,7 +54,8 @@ def adapt(request, method, backbone, workdir, **keys):
 
 @pytest.mark.parametrize(("method", "backbone", "tuning"), TUNED)
 def test_it_trains_saves_and_predicts(request, tmp_path, method, backbone, tuning):
-    loaded = adapt(request, method, backbone, tmp_path, **{"model.peft": tuning})
+    keys = {"model.peft": tuning, "model.dtype": "bfloat16" if method in HALF else "float32"}
+    loaded = adapt(request, method, backbone, tmp_path, **keys)
     assert all(np.isfinite(stage["last_loss"]) for stage in loaded.metrics["stages"])
     assert loaded.metrics["upper_bound"] == (method in ("oracle", "source_target"))
     # The file was written by the model in memory, and `adapt` returns one read from the folder.
@@ -76,6 +78,7 @@ def test_any_other_pairing_is_refused_by_name(request, tmp_path, method, backbon
         ("feuda", "gpt2", {"masking.rate": 0.5}, "Unset masking.rate"),
         ("feuda", "gpt2", {"data.max_length": 300}, "Lower data.max_length to 29"),
         ("mmd", "bert", {"model.classifier": "prompt"}, "answers no prompt"),
+        ("mmd", "t5", {"model.lora_rank": 4}, "need model.peft=lora"),
         ("mmd", "t5", {"train.microbatches": 3}, "must divide train.batch_size=4"),
         ("wasserstein", "t5", {"train.microbatches": 4}, "train.batch_size of 8 or more"),
         ("feuda", "t5", {"data.unlabelled_shots": True}, "needs data.shots"),

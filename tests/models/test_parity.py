@@ -25,7 +25,7 @@ def random_examples(_):
     return tiny.random_examples(6, longest=160)
 
 
-def assert_parity(pretrained, make_examples=random_examples, tuning="ia3"):
+def assert_parity(pretrained, make_examples=random_examples, tuning="ia3", dtype="float32"):
     from benchmarks.peer import Peer
 
     backbone = load_backbone(pretrained)
@@ -41,7 +41,7 @@ def assert_parity(pretrained, make_examples=random_examples, tuning="ia3"):
     gradient = jax.jit(jax.value_and_grad(loss, has_aux=True))
     (value, logits), grads = gradient(params, backbone.frozen)
 
-    peer = Peer(pretrained.folder, params, lora_alpha=5.0)
+    peer = Peer(pretrained.folder, params, lora_alpha=5.0, dtype=dtype)
     their_logits, their_nll = peer.logits_and_nll(examples)
     their_nll.mean().backward()
     for i, length in enumerate(examples.answers.lengths):
@@ -87,7 +87,8 @@ def test_distilgpt2(task, tuning):
         prompt = Prompt(backbone.tokenizer, ["bad", "very good"], "", {}, 64)
         return prompt.labelled(TEXTS[:4], ["bad", "very good"] * 2)
 
-    assert_parity(find_pretrained("distilbert/distilgpt2"), examples, tuning)
+    # Its logits lie near -100, so in float32 the oracle's own rounding would be of this size.
+    assert_parity(find_pretrained("distilbert/distilgpt2"), examples, tuning, "float64")
 
 
 @pytest.mark.parametrize("causal", [False, True])

@@ -9,6 +9,7 @@ from jaxuda import losses
 from jaxuda.data.sampling import Sampler, Stream
 from jaxuda.methods.alignment import Alignment, aligned_loss
 from jaxuda.methods.source_only import supervised_loss
+from jaxuda.models.networks import weight_shapes
 from jaxuda.models.prompt_model import PromptModel
 from jaxuda.models.t5_config import T5Config
 from jaxuda.training.stacking import Run, Stack
@@ -62,12 +63,23 @@ def test_a_divergence_is_the_mean_over_microbatches(backbone):
     assert found["divergence"][0] == pytest.approx(np.mean(each), rel=1e-4)
 
 
+DEEP = T5Config(64, 128, 4, encoder_layers=4, decoder_layers=4, head_width=16, vocabulary=99)
+
+
 @pytest.mark.slow
-def test_accumulating_and_rematerialising_each_save_memory():
-    config = T5Config(64, 128, 4, encoder_layers=4, decoder_layers=4, head_width=16, vocabulary=99)
-    plain, accumulated, recomputed = (
-        step_memory(PromptModel(config, remat=remat), 8, microbatches)["working"]
-        for remat, microbatches in ((False, 1), (False, 4), (True, 1))
-    )
-    assert accumulated < plain / 3
-    assert recomputed < plain / 1.5
+def test_accumulating_saves_memory():
+    whole, parts = (step_memory(PromptModel(DEEP), 8, k, jax.devices()[0]) for k in (1, 4))
+    assert parts["working"] < whole["working"] / 3
+
+
+def test_rematerialising_keeps_far_less_for_the_backward_pass():
+    """Counted before compiling: a CPU's scheduler recomputes early, and loses the saving."""
+    batch = tiny.pack(tiny.random_examples(40, longest=200), (256, 24))
+
+    def kept(model):
+        def backward(frozen):
+            return jax.vjp(lambda p: model(frozen, p, batch).nll, model.init(frozen, 0))[1]
+
+        return sum(x.size for x in jax.tree.leaves(jax.eval_shape(backward, weight_shapes(DEEP))))
+
+    assert kept(PromptModel(DEEP, remat=True)) < kept(PromptModel(DEEP)) / 5
