@@ -1,4 +1,4 @@
-"""amazon.py with a model of 3 billion parameters, as in Table 9, on one card of 24 GB.
+"""amazon.py with a model of 3 billion parameters, as in Table 9. Needs a GPU of 24 GB or more.
 
 python launch.py --config configs/feuda/amazon_xl.py
 

@@ -14,7 +14,7 @@ _NEIGHBOURS = 15
 _FEWEST_POINTS = 4
 _MOST_COLOURS = 10  # More cannot be told apart.
 _LONGEST_NAME = 30
-_DOMAIN_COLOURS, _MARKERS = ("#555555", "#e69f00"), ("o", "x")
+_DOMAIN_COLOURS, _MARKERS = ("#333333", "#e6007e"), ("o", "x")
 
 
 class Points(NamedTuple):
@@ -82,8 +82,9 @@ def _finish(axes: Any, title: str, entries: list[tuple[str, str, str]]) -> None:
 
     axes.set(title=title, xticks=[], yticks=[])
     handles = [Line2D([], [], color=c, marker=marker, linestyle="") for _, c, marker in entries]
+    columns = 1 if len(entries) <= 3 else 2
     legend = axes.legend(
-        handles, ["x"] * len(entries), loc="upper center", bbox_to_anchor=(0.5, 0), ncols=2
+        handles, ["x"] * len(entries), loc="upper center", bbox_to_anchor=(0.5, 0), ncols=columns
     )
     legend.set_frame_on(False)
     # Set afterwards, so that a name with a dollar sign or a leading underscore stays text.

@@ -68,7 +68,7 @@ DEEP = T5Config(64, 128, 4, encoder_layers=4, decoder_layers=4, head_width=16, v
 
 @pytest.mark.slow
 def test_accumulating_saves_memory():
-    whole, parts = (step_memory(PromptModel(DEEP), 8, k, jax.devices()[0]) for k in (1, 4))
+    whole, parts = (step_memory(PromptModel(DEEP), 8, k) for k in (1, 4))
     assert parts["working"] < whole["working"] / 3
 
 
