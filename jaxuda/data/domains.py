@@ -35,6 +35,9 @@ class Domain:
         texts, labels = tuple(self.texts[i] for i in rows), tuple(self.labels[i] for i in rows)
         return Domain(self.name, texts, labels)
 
+    def labelled(self) -> "Domain":
+        return self.take(row for row, label in enumerate(self.labels) if label != UNLABELLED)
+
     def checksum(self) -> str:
         """Of the content, so that it survives a move or a change of file format."""
         return hashlib.sha256(json.dumps([self.texts, self.labels]).encode()).hexdigest()

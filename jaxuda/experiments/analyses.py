@@ -28,7 +28,7 @@ def masked_scores(
     found: dict[str, dict[str, Any]] = {strategy: {} for strategy in rankings}
     for strategy, ranks in rankings.items():
         for side, domain in (("source", problem.source_test), ("target", problem.target_test)):
-            if set(domain.labels) - {UNLABELLED}:
+            if len(domain.labelled()):
                 rng = np.random.default_rng(config.seed)
                 texts = blank_words(domain.texts, ranks, rate, blank, rng)
                 masked = dataclasses.replace(domain, texts=texts)

@@ -12,7 +12,7 @@ _HOLDOUT = 0.2
 
 def labelled_target(problem: Problem, purpose: str) -> Domain:
     target = problem.target_test
-    labelled = target.take(row for row, label in enumerate(target.labels) if label != UNLABELLED)
+    labelled = target.labelled()
     if not len(labelled):
         raise UsageError(f"{purpose} needs the target's labels, but {target.name} has none.")
     return labelled
@@ -30,13 +30,13 @@ def _split_target(problem: Problem, method: str) -> tuple[Domain, Domain]:
 
 
 def _without(domain: Domain, scored: Domain) -> Domain:
-    held = {text for text, label in zip(scored.texts, scored.labels, strict=True) if label}
+    held = set(scored.labelled().texts)
     return domain.take(row for row, text in enumerate(domain.texts) if text not in held)
 
 
 def _oracle(problem: Problem) -> Problem:
     train, scored = _split_target(problem, "oracle")
-    test = scored.take(row for row, label in enumerate(scored.labels) if label != UNLABELLED)
+    test = scored.labelled()
     return dataclasses.replace(problem, sources=(train,), source_tests=(test,), target_test=scored)
 
 

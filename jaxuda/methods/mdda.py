@@ -20,9 +20,8 @@ from jaxuda.training.stage import Batches, Forward, Plan, Result, Scalar, Stage,
 
 _CRITIC_WIDTH = 256
 _GRADIENT_PENALTY = 10
-_ENCODER_PACE = (
-    0.1  # Of its usual rate. This stands in for several critic steps to each of its own.
-)
+# Of its usual rate. This stands in for several critic steps to each of its own.
+_ENCODER_PACE = 0.1
 
 
 def critic(params: Params, vectors: Float[Array, "... width"]) -> Float[Array, "..."]:

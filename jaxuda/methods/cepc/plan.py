@@ -42,8 +42,9 @@ def cepc(task: Task) -> Plan:
     if config.use_cost:
         cost = cost_terms((yield _alone(task, target)), recipe)
     routing = Routing(capacity_terms(aligned) if config.use_capacity else unused, cost)
-    if np.bincount(routing.teachers).max() > _NEARLY_ALL * len(target):
-        teacher = task.sources[np.bincount(routing.teachers).argmax()].name
+    taught = np.bincount(routing.teachers)
+    if taught.max() > _NEARLY_ALL * len(target):
+        teacher = task.sources[taught.argmax()].name
         logger.warning("CEPC makes %s the teacher of nearly every target text.", teacher)
     stored = np.array([pseudo_labels(result) for result in aligned])
     routed = target.with_values(
