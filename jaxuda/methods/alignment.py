@@ -114,7 +114,9 @@ def _align(
 
 def mmd(task: Task) -> Plan:
     """As in UDAPTER (Malik et al. 2023). CEPC's configs make it DAN (Long et al. 2015)."""
-    return _align(task, "mmd", "layers", "trade_off", _FEUDA_SCALES)
+    # As JAN does, DAN at a weight of 1 keeps the source from being learnt.
+    is_dan = (task.config.alignment.features, task.config.alignment.mix) == ("vector", "fixed")
+    return _align(task, "mmd", "layers", "trade_off", _FEUDA_SCALES, 0.1 if is_dan else 1.0)
 
 
 def coral(task: Task) -> Plan:

@@ -21,6 +21,7 @@ from jaxuda.models.layers import (
     layer_norm,
 )
 from jaxuda.models.outputs import Activations
+from jaxuda.models.repetition import Repetition
 
 
 def positions_in_segment(segments: Tokens) -> Tokens:
@@ -36,9 +37,9 @@ class Layer(nn.Module):
 
     @nn.compact
     def __call__(
-        self, x: States, bias: Bias, openers: Tokens | None
-    ) -> tuple[States, Array | None]:
-        """All states, and those at `openers` alone, which past the attention cost far less."""
+        self, x: States, bias: Bias, openers: Tokens | None = None
+    ) -> States | tuple[States, Array]:
+        """All states, and any at `openers` alone, which past the attention cost far less."""
         c = self.config
         dropout, depth = Dropout(c.dropout), c.width // c.heads
         query, key, value = (
@@ -57,7 +58,7 @@ class Layer(nn.Module):
 
         states = finish(x, mixed)
         if openers is None:
-            return states, None
+            return states
         picked = (segment_mean(one, openers, self.examples).astype(x.dtype) for one in (x, mixed))
         return states, finish(*picked)
 
@@ -65,7 +66,7 @@ class Layer(nn.Module):
 class Bert(nn.Module):
     config: BertConfig
     dtype: str = "float32"
-    remat: bool = False
+    repeat: Repetition = Repetition()
 
     @nn.compact
     def __call__(self, batch: Packed[Array]) -> Activations:
@@ -84,10 +85,10 @@ class Bert(nn.Module):
         x = Dropout(c.dropout)(layer_norm(c.epsilon, "embedding_norm", x.dtype)(x))
 
         bias = attention_bias(segments[:, :, None] == segments[:, None, :], 0.0)
-        layer, layers = nn.remat(Layer) if self.remat else Layer, []
-        for index in range(c.layers):
-            openers = jnp.where(positions == 0, segments, 0) if index == c.layers - 1 else None
-            x, first = layer(c, batch.examples, name=f"layer_{index}")(x, bias, openers)
-            layers.append(segment_mean(x, segments, batch.examples))
+        layer, indices = Layer(c, batch.examples, parent=None), range(c.layers)
+        states = [x, *self.repeat(self, layer, indices[:-1], x, bias)]
+        openers = jnp.where(positions == 0, segments, 0)
+        [(x, first)] = self.repeat(self, layer, indices[-1:], states[-1], bias, openers)
+        layers = [segment_mean(one, segments, batch.examples) for one in (*states[1:], x)]
         pooled = jnp.tanh(Affine(c.width, name="pooler")(jnp.asarray(first, jnp.float32)))
         return Activations(x, tuple(layers), pooled)

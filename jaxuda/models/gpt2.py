@@ -23,6 +23,7 @@ from jaxuda.models.layers import (
     vocabulary_logits,
 )
 from jaxuda.models.outputs import Activations
+from jaxuda.models.repetition import Repetition
 
 
 class Layer(nn.Module):
@@ -54,7 +55,7 @@ def _visible(batch: Packed[Array]) -> Bool[Array, "rows queries keys"]:
 class Gpt2(nn.Module):
     config: Gpt2Config
     dtype: str = "float32"
-    remat: bool = False
+    repeat: Repetition = Repetition()
 
     @nn.compact
     def __call__(self, batch: Packed[Array]) -> Activations:
@@ -66,11 +67,9 @@ class Gpt2(nn.Module):
         x += nn.Embed(c.positions, c.width, name="positions")(positions)
         x = Dropout(c.embedding_dropout)(x.astype(self.dtype))
 
-        bias, states = attention_bias(visible, 0.0), []
-        for index in range(c.layers):
-            x = (nn.remat(Layer) if self.remat else Layer)(c, name=f"layer_{index}")(x, bias)
-            states.append(x)
-        states[-1] = x = layer_norm(c.epsilon, "final_norm", x.dtype)(x)
+        bias = attention_bias(visible, 0.0)
+        states = self.repeat(self, Layer(c, parent=None), range(c.layers), x, bias)
+        states[-1] = x = layer_norm(c.epsilon, "final_norm", x.dtype)(states[-1])
 
         # The opening token's state is the same for every text, and so large that it would make
         # a mean depend mostly on the text's length.

@@ -17,6 +17,7 @@ from jaxuda.models.gpt2 import Gpt2
 from jaxuda.models.gpt2_config import Gpt2Config
 from jaxuda.models.outputs import Activations
 from jaxuda.models.peft import Params
+from jaxuda.models.repetition import Repetition
 from jaxuda.models.t5 import T5
 from jaxuda.models.t5_config import T5Config
 
@@ -34,14 +35,15 @@ class Tuned:
     peft: str = "ia3"
     lora_rank: int = 8
     lora_alpha: float = 8.0
-    # Recomputes each layer in the backward pass, which changes memory and time, and no result.
     remat: bool = field(default=False, metadata={"fingerprint": False})
+    scan: bool = field(default=False, metadata={"fingerprint": False})
 
     def activations(
         self, frozen: Params, params: Params, batch: Packed[Array], key: PRNGKeyArray | None = None
     ) -> Activations:
         """Dropout is on if there is a `key`."""
-        network = _NETWORKS[type(self.config)](self.config, self.dtype, self.remat)
+        repeat = Repetition(self.remat, self.scan)
+        network = _NETWORKS[type(self.config)](self.config, self.dtype, repeat)
         variables = peft.variables(frozen, params, self.lora_alpha / self.lora_rank)
         return network.apply(variables, batch, rngs=dropout_rngs(key))
 

@@ -21,6 +21,7 @@ from jaxuda.models.layers import (
     vocabulary_logits,
 )
 from jaxuda.models.outputs import Activations
+from jaxuda.models.repetition import Repetition
 from jaxuda.models.t5_config import T5Config
 
 
@@ -97,7 +98,7 @@ class Tower(nn.Module):
 
     config: T5Config
     layers: int
-    remat: bool
+    repeat: Repetition
 
     @nn.compact
     def __call__(
@@ -113,11 +114,9 @@ class Tower(nn.Module):
         bias = attention_bias(visible, offsets)
 
         dropout = Dropout(c.dropout)
-        x, states = dropout(x), []
-        for index in range(self.layers):
-            x = (nn.remat(Layer) if self.remat else Layer)(c, name=f"layer_{index}")(x, bias, cross)
-            states.append(x)
-        return [*states[:-1], dropout(_norm(c, "final_norm", x))]
+        layer = Layer(c, parent=None)
+        *states, last = self.repeat(self, layer, range(self.layers), dropout(x), bias, cross)
+        return [*states, dropout(_norm(c, "final_norm", last))]
 
 
 class T5(nn.Module):
@@ -125,13 +124,13 @@ class T5(nn.Module):
 
     config: T5Config
     dtype: str = "float32"
-    remat: bool = False
+    repeat: Repetition = Repetition()
 
     @nn.compact
     def __call__(self, batch: Packed[Array]) -> Activations:
         c, answers, segments = self.config, batch.answers, batch.answer_segments
         embed = nn.Embed(c.vocabulary, c.width, dtype=self.dtype, name="embed")
-        encoder = Tower(c, c.encoder_layers, self.remat, name="encoder")
+        encoder = Tower(c, c.encoder_layers, self.repeat, name="encoder")
         states = encoder(embed(batch.inputs), batch.input_segments)
         layers = tuple(segment_mean(one, batch.input_segments, batch.examples) for one in states)
         found = Activations(states[-1], layers, layers[-1])
@@ -143,7 +142,7 @@ class T5(nn.Module):
         )
         previous = jnp.where(previous_segments == segments, previous, c.start_token)
         reads = batch.answer_owners[:, :, None] == batch.input_segments[:, None, :]
-        decoder = Tower(c, c.decoder_layers, self.remat, name="decoder")
+        decoder = Tower(c, c.decoder_layers, self.repeat, name="decoder")
         decoded = decoder(embed(previous), segments, (states[-1], attention_bias(reads, 0.0)))[-1]
         if c.scaled_output:
             decoded *= c.width**-0.5
