@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install install-dev demo lint test test-slow
+.PHONY: install install-dev demo lint test test-slow test-tpu
 
 install: .venv/.installed
 
@@ -17,10 +17,21 @@ lint: install-dev
 	$(BIN)/lint-imports
 
 test: lint
-	$(BIN)/pytest -m "not slow" -n 2
+	$(BIN)/pytest -m "not slow and not tpu" -n 2
 
 test-slow: install-dev
 	$(BIN)/pytest -m slow -n 2
+
+# With no network, so that libtpu can reach no cloud metadata server.
+test-tpu: install-dev .venv/libtpu/.installed
+	LIBTPU_FOLDER=$(CURDIR)/.venv/libtpu unshare --net $(if $(filter 0,$(shell id -u)),,--map-root-user) \
+		$(BIN)/pytest -m tpu -n 2 tests/test_tpu.py
+
+# In a folder of its own: JAX would otherwise look for a TPU whenever it starts.
+.venv/libtpu/.installed: .venv/.installed
+	$(BIN)/pip install --quiet --upgrade --no-deps --target .venv/libtpu "$$($(BIN)/python -c \
+		'import importlib.metadata as m; print(next(r for r in m.requires("jax") if r.startswith("libtpu")).split(";")[0])')"
+	touch $@
 
 .venv/.installed: pyproject.toml requirements.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and \

@@ -18,7 +18,6 @@ import torch
 
 import jaxuda
 from benchmarks.peer import Peer
-from jaxuda.classifier import prepare_backbone
 from jaxuda.cli.allocator import keep_freed_memory
 from jaxuda.config.checking import freeze
 from jaxuda.data.benchmarks import load_problem
@@ -29,8 +28,9 @@ from jaxuda.methods.language import language_modelling
 from jaxuda.methods.source_only import classification
 from jaxuda.methods.task import Task
 from jaxuda.models.assembly import assemble
-from jaxuda.models.backbone import Backbone
+from jaxuda.models.backbone import Backbone, load_backbone
 from jaxuda.models.hub import find_pretrained
+from jaxuda.training.compile_cache import enable_compile_cache
 from jaxuda.training.stacking import Run, Stack
 from jaxuda.training.stage import Stage
 
@@ -103,7 +103,8 @@ def main() -> None:
 
     config = freeze(jaxuda.get_config(flags.config))
     problem, pretrained = load_problem(config), find_pretrained(config.model.name)
-    backbone, _ = prepare_backbone(pretrained, config)
+    enable_compile_cache()
+    backbone = load_backbone(pretrained, config.model)
     model, prompt = assemble(backbone, config, problem.labels)
     task = Task(problem.sources, problem.target_texts, prompt, model, config)
 

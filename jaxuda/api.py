@@ -6,6 +6,7 @@ import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from jaxuda import hosts
 from jaxuda.config.checking import freeze, override
 from jaxuda.config.files import get_config
 from jaxuda.config.presets import with_presets
@@ -15,6 +16,7 @@ from jaxuda.data.problem import problem_from_tables
 from jaxuda.data.tables import as_table
 from jaxuda.errors import UsageError
 from jaxuda.experiments.run import run_experiment
+from jaxuda.storage import as_folder
 
 if TYPE_CHECKING:
     from jaxuda.classifier import Classifier
@@ -58,12 +60,16 @@ def adapt(
     if frozen.is_sweep:
         raise UsageError("jaxuda.adapt returns one classifier. For a sweep, use jaxuda.run.")
 
+    hosts.join(frozen.mesh)
+    if hosts.several() and not workdir:
+        raise UsageError("Several processes need a workdir that all of them can reach.")
+
     data, columns = frozen.data, text_columns(frozen)
     places = *columns, data.label_column
     tables = [as_table(*pair, places) for pair in zip(sources, data.source, strict=True)]
     problem = problem_from_tables(tables, as_table(target, data.target, places), data, columns)
     with contextlib.nullcontext(workdir) if workdir else tempfile.TemporaryDirectory() as folder:
-        run_experiment(frozen, problem, Path(folder).expanduser())
+        run_experiment(frozen, lambda _: problem, as_folder(folder))
         return load(folder, model=frozen.model.name)
 
 
@@ -75,14 +81,14 @@ def run(config: Any, workdir: PathLike) -> list[dict[str, Any]]:
         workdir: the run folder. A sweep has a run folder for each cell inside it.
     """
     frozen = freeze(get_config(config) if isinstance(config, str | os.PathLike) else config)
-    return run_experiment(frozen, load_problem(frozen), Path(workdir).expanduser())
+    return run_experiment(frozen, load_problem, as_folder(workdir))
 
 
 def load(workdir: PathLike, *, model: PathLike | None = None) -> "Classifier":
     """Opens a finished run folder. `model` says where a backbone's folder has moved to."""
     from jaxuda.classifier import read_classifier
 
-    return read_classifier(Path(workdir).expanduser(), os.fspath(model) if model else None)
+    return read_classifier(as_folder(workdir), os.fspath(model) if model else None)
 
 
 def _name(table: Any, otherwise: str) -> str:

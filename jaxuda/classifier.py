@@ -10,7 +10,7 @@ import jax
 import numpy as np
 from jax.sharding import Mesh
 
-from jaxuda import run_files
+from jaxuda import hosts, run_files
 from jaxuda.config.checking import flatten
 from jaxuda.config.schema import Config, PromptConfig
 from jaxuda.config.templates import COLUMN_KEYS
@@ -20,15 +20,16 @@ from jaxuda.data.tables import as_table
 from jaxuda.data.texts import Text
 from jaxuda.errors import UsageError
 from jaxuda.models.assembly import Codec, assemble
-from jaxuda.models.backbone import Backbone, load_backbone
+from jaxuda.models.backbone import Backbone, outline, with_weights
 from jaxuda.models.head_model import Ensemble, HeadModel
 from jaxuda.models.hub import Pretrained, find_pretrained
 from jaxuda.models.param_files import load_params, save_params
-from jaxuda.storage import read_json, write_json
+from jaxuda.storage import as_folder, read_json, write_json
 from jaxuda.training.compile_cache import enable_compile_cache
 from jaxuda.training.inference import Inferred, infer
-from jaxuda.training.mesh import local_devices, make_mesh, replicated
+from jaxuda.training.mesh import local_mesh
 from jaxuda.training.stage import Trained
+from jaxuda.training.transfers import put_weights, to_host
 
 _DESCRIPTION = Path(run_files.MODEL, "classifier.json")
 _PARAMS = Path(run_files.MODEL, "params.safetensors")
@@ -54,7 +55,7 @@ class Classifier:
         self._backbone = backbone
         self._codec = codec
         self._model = trained.model
-        self._params = jax.device_put(trained.params, replicated(mesh))
+        self._params = put_weights(trained.params, mesh)
         self._mesh = mesh
         self._record = record
         self._columns = tuple(columns)
@@ -79,9 +80,9 @@ class Classifier:
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Writes a new folder that `jaxuda.load` opens. The backbone is named, not copied."""
-        folder = Path(folder).expanduser()
-        run_files.check_unused(folder)
-        run_files.write_record(folder, self._record)
+        folder = as_folder(folder)
+        hosts.on_first(run_files.check_unused, folder)
+        hosts.on_first(run_files.write_record, folder, self._record)
         write_trained(folder, self)
 
 
@@ -110,20 +111,15 @@ def write_trained(folder: Path, classifier: Classifier) -> None:
         description["prompt"] = {"template": codec.template, "label_words": codec.label_words}
     if isinstance(model, HeadModel):
         description["ensemble"] = dataclasses.asdict(model.ensemble)
-    write_json(folder / _DESCRIPTION, description)
-    save_params(folder / _PARAMS, classifier._params)
-    write_json(folder / run_files.METRICS, classifier.metrics)
+    hosts.on_first(write_json, folder / _DESCRIPTION, description)
+    hosts.on_first(save_params, folder / _PARAMS, to_host(classifier._params))
+    hosts.on_first(write_json, folder / run_files.METRICS, classifier.metrics)
 
 
-def prepare_backbone(pretrained: Pretrained, config: Config) -> tuple[Backbone, Mesh]:
-    """The backbone, with a copy of its weights on each device of the mesh."""
+def load_onto(mesh: Mesh, backbone: Backbone, pretrained: Pretrained) -> Backbone:
+    """Fills an outline with its weights. Each device is given only its own shards."""
     enable_compile_cache()
-    mesh = make_mesh(local_devices(config.mesh.max_devices))
-    model = config.model
-    weight_dtype = "float32" if model.peft == "none" else model.dtype
-    return load_backbone(
-        pretrained, model.dtype, model.dropout, replicated(mesh), weight_dtype
-    ), mesh
+    return with_weights(backbone, pretrained, lambda tensor: put_weights(tensor, mesh))
 
 
 def read_classifier(
@@ -142,9 +138,10 @@ def read_classifier(
     saved = read_json(folder / _DESCRIPTION)
     names = _renamed(saved["columns"], record.config, columns or {})
 
-    backbone, mesh = prepare_backbone(_find_backbone(record, model), record.config)
+    pretrained, mesh = _find_backbone(record, model), local_mesh(record.config.mesh)
+    backbone = load_onto(mesh, outline(pretrained, record.config.model), pretrained)
     worded = dataclasses.replace(record.config, prompt=PromptConfig(**saved.get("prompt", {})))
-    network, codec = assemble(backbone, worded, saved["labels"])
+    network, codec = assemble(backbone, worded, saved["labels"], platform=jax.default_backend())
     if isinstance(network, HeadModel):
         heads = saved["ensemble"]
         ensemble = Ensemble(tuple(heads["encoders"]), tuple(heads["weights"]), heads["majority"])

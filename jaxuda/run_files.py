@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 from jaxuda.config.checking import freeze
 from jaxuda.config.schema import Config
-from jaxuda.config.user_code import is_method_file, method_checksum
 from jaxuda.errors import UsageError
 from jaxuda.storage import read_json, write_json
 
@@ -18,7 +17,8 @@ CONFIG = "config.json"
 METRICS = "metrics.json"  # Written last: it marks the run as finished.
 PREDICTIONS = "predictions.csv"
 EMBEDDING_MAP = "embeddings.png"
-MODEL = "model"
+FAILURE = "failure.json"
+MODEL, REPORT = "model", "report"
 STAGES, CHECKPOINTS, EVENTS = "stages", "checkpoints", "tensorboard"
 METHOD_CHECKSUM = "method file"
 
@@ -26,19 +26,12 @@ _LIBRARIES = ("jaxuda", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "t
 
 
 class Record(NamedTuple):
-    """What a run was asked to do, and on what."""
+    """What a run was asked to do, and on what. A sweep's has only its config."""
 
     config: Config
     model_name: str
     model_revision: str
     checksums: dict[str, str]
-
-    def of_run(self, config: Config) -> "Record":
-        """For one of the runs on the same model and data."""
-        checksums = dict(self.checksums)
-        if is_method_file(config.method) and not config.is_sweep:
-            checksums[METHOD_CHECKSUM] = method_checksum(config.method)
-        return self._replace(config=config, checksums=checksums)
 
 
 def write_record(folder: Path, record: Record) -> None:
@@ -72,7 +65,7 @@ def read_record(folder: Path) -> Record:
 
 def check_unused(folder: Path) -> None:
     """Other files may be there, but none that a run would write over."""
-    for name in (CONFIG, METRICS, PREDICTIONS, EMBEDDING_MAP, MODEL, STAGES, CHECKPOINTS):
+    for name in (CONFIG, METRICS, PREDICTIONS, EMBEDDING_MAP, MODEL, REPORT, STAGES, CHECKPOINTS):
         if (folder / name).exists():
             raise UsageError(f"{folder / name} exists and would be overwritten. Use a new folder.")
 

@@ -3,10 +3,33 @@
 import contextlib
 import json
 import os
+import shutil
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from jaxuda.errors import UsageError
+
+
+def as_folder(place: str | os.PathLike[str]) -> Path:
+    """A folder on a disk, or in a bucket. An epath has the methods of a `Path` that we use."""
+    if not is_remote(place):
+        return Path(place).expanduser()
+    if not os.fspath(place).startswith("gs://"):
+        raise UsageError(f"A run folder is on a disk or at a gs:// address, unlike {place}.")
+    from etils import epath
+
+    return cast(Path, epath.Path(place))
+
+
+def is_remote(place: str | os.PathLike[str]) -> bool:
+    return "://" in os.fspath(place)
+
+
+def remove_tree(folder: Path) -> None:
+    if is_remote(folder):
+        cast(Any, folder).rmtree(missing_ok=True)
+    else:
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 def cache_folder() -> Path:
@@ -17,19 +40,28 @@ def cache_folder() -> Path:
 
 
 def write_whole(path: Path, content: bytes) -> None:
-    """Writes beside `path`, then renames, so that a kill leaves the old file or the new one."""
-    partial = path.with_name(f".{path.name}.partial")
+    """A kill leaves the old file or the new one. A bucket shows an object only once it is whole."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
+        if is_remote(path):
+            path.write_bytes(content)
+        else:
+            _write_and_rename(path, content)
+    except OSError as error:
+        raise UsageError(f"Cannot write {path}: {error.strerror or error}.") from error
+
+
+def _write_and_rename(path: Path, content: bytes) -> None:
+    partial = path.with_name(f".{path.name}.partial")
+    try:
         with partial.open("wb") as file:
             file.write(content)
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)
-    except OSError as error:
+    finally:
         with contextlib.suppress(OSError):
             partial.unlink()
-        raise UsageError(f"Cannot write {path}: {error.strerror}.") from error
 
 
 def write_json(path: Path, value: Any) -> None:

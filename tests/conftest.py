@@ -1,12 +1,15 @@
+import logging
 import os
 
 import hypothesis
 import jax
 import pytest
 
+from jaxuda.cli import main
 from jaxuda.models.backbone import load_backbone
 from jaxuda.models.hub import find_pretrained
 from tests.support import tiny, tiny_bert, tiny_gpt2
+from tests.support.benchmarks import write_benchmarks
 
 # Tiny models spend nearly all their time in LLVM's optimiser. The real runs turn it back on.
 os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes"
@@ -80,6 +83,26 @@ def settings(tiny_folder, files):
         "train.checkpoint_every": 2,
         "mesh.max_devices": 1,
     }
+
+
+@pytest.fixture(scope="session")
+def benchmark_folder(tmp_path_factory):
+    return write_benchmarks(tmp_path_factory.mktemp("benchmarks"))
+
+
+@pytest.fixture
+def tiny_data(benchmark_folder, monkeypatch):
+    monkeypatch.setenv("JAXUDA_DATA", str(benchmark_folder))
+
+
+@pytest.fixture
+def command(monkeypatch, capsys):
+    """Runs the command in this process, and gives its status, output and errors."""
+    monkeypatch.setattr("jaxuda.cli.keep_freed_memory", lambda: None)
+    logger = logging.getLogger("jaxuda")
+    for attribute in ("handlers", "propagate", "level"):
+        monkeypatch.setattr(logger, attribute, getattr(logger, attribute))
+    return lambda *words: (main([*map(str, words)]), *capsys.readouterr())
 
 
 @pytest.fixture

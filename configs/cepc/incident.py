@@ -3,7 +3,7 @@
 python launch.py --config configs/cepc/incident.py
 
 The sources are the other three domains. Choose the target with --config.data.target: explosion,
-flood, hurricane or quake. The paper averages five seeds: --config.sweep.seeds=0,1,2,3,4
+flood, hurricane or quake. incident_table.py has all four, the baselines and the paper's seeds.
 """
 
 from ml_collections import ConfigDict
@@ -39,4 +39,6 @@ def get_config() -> ConfigDict:
     config.train.balance_classes = True
     config.train.warmup = 0.0
     config.train.clip_norm = 1.0
+
+    config.report.metric = "f1"
     return config

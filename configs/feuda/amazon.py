@@ -2,8 +2,7 @@
 
 python launch.py --config configs/feuda/amazon.py
 
-For the paper's three seeds, beside its baseline, add:
-    --config.sweep.methods=source_only,feuda --config.sweep.seeds=0,1,2 --workdir runs/amazon_sweep
+amazon_table.py has every pair, the baselines and the paper's three seeds.
 """
 
 from ml_collections import ConfigDict

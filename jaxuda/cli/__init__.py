@@ -1,7 +1,9 @@
 """The command line: flags in, one call out, and errors as one clear message."""
 
 import logging
+import os
 import sys
+import traceback
 from collections.abc import Sequence
 
 from jaxuda.cli.allocator import keep_freed_memory
@@ -16,17 +18,34 @@ def main(argv: Sequence[str] | None = None) -> int:
         _log_to_stderr()
         from jaxuda.cli.commands import COMMANDS  # Late, so that --help answers at once.
 
-        COMMANDS[flags.command](flags)
+        return COMMANDS[flags.command](flags) or 0
     except (UsageError, DivergedError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 2 if isinstance(error, UsageError) else 1
     except KeyboardInterrupt:
         return 130
-    return 0
+    except Exception:
+        if not _one_of_several():
+            raise
+        # An orderly exit would wait for hosts that are dead, or are waiting for this one.
+        traceback.print_exc()
+        print("error: this host or another has failed. The same command resumes.", file=sys.stderr)
+        sys.stderr.flush()
+        os._exit(1)
+
+
+def _one_of_several() -> bool:
+    from jaxuda import hosts
+
+    return hosts.several()
 
 
 class _Notices(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
+        from jaxuda import hosts
+
+        if not hosts.is_first():  # Every host has the same to say.
+            return
         # A progress bar replaces sys.stderr while it is drawn, so look it up each time.
         prefix = "warning: " if record.levelno >= logging.WARNING else ""
         print(prefix + record.getMessage(), file=sys.stderr)

@@ -7,7 +7,7 @@ from typing import Any
 def summary(runs: Sequence[Mapping[str, Any]]) -> str:
     rows = [["method", "seed", *runs[0]["swept"], "source", "target"]]
     for run in runs:
-        name = run["method"] + ("*" if run["upper_bound"] else "")
+        name = run["variant"] + ("*" if run["upper_bound"] else "")
         if "cepc" in run:
             name += f" ({run['cepc']['recipe']})"
         settings = map(str, [run["seed"], *run["swept"].values()])
@@ -15,11 +15,15 @@ def summary(runs: Sequence[Mapping[str, Any]]) -> str:
         for words, sides in run.get("masked", {}).items():
             title = [f"  {words} words masked", *[""] * (1 + len(run["swept"]))]
             rows.append([*title, _scores(sides.get("source")), _scores(sides.get("target"))])
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+    lines = aligned(rows)
     if any(run["upper_bound"] for run in runs):
         lines.append("* An upper bound: it was trained or chosen with the target's labels.")
     return "\n".join(lines)
+
+
+def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
 
 
 def _scores(scores: Mapping[str, Any] | None) -> str:

@@ -10,6 +10,7 @@ from jaxuda.config.schema import Config
 from jaxuda.errors import UsageError, unknown
 
 _SECTIONS = {f.name for f in dataclasses.fields(Config) if dataclasses.is_dataclass(f.type)}
+_SPANNED_BY = {"method": "sweep.methods", "seed": "sweep.seeds", "data.target": "sweep.pairs"}
 
 
 def flatten(settings: Any) -> dict[str, Any]:
@@ -28,13 +29,30 @@ def flatten(settings: Any) -> dict[str, Any]:
 
 
 def override(settings: Any, changes: Any) -> dict[str, Any]:
-    """`settings` with `changes` on top. Asking for one method or seed narrows a sweep to it."""
+    """`settings` with `changes` on top. Setting a key that a sweep spans narrows the sweep."""
     flat, changes = flatten(settings), flatten(changes)
-    for key, swept in (("method", "sweep.methods"), ("seed", "sweep.seeds")):
+    for key, swept in _SPANNED_BY.items():
         if key in changes and changes.get(swept):
             raise UsageError(f"Both {key} and {swept} are given. Keep one of them.")
-        if key in changes and flat.get(swept):
-            flat[swept] = [changes[key]]
+    sweep = freeze({key: value for key, value in flat.items() if key.startswith("sweep.")}).sweep
+    if "seed" in changes and sweep.seeds:
+        flat["sweep.seeds"] = [changes["seed"]]
+    if "method" in changes and (sweep.methods or sweep.variants):
+        name = changes["method"]
+        flat["sweep.variants"] = {name: sweep.variants[name]} if name in sweep.variants else {}
+        flat["sweep.methods"] = [] if name in sweep.variants else [name]
+    if (sides := changes.keys() & {"data.source", "data.target"}) and sweep.pairs:
+        given = freeze({key: changes[key] for key in sides}).data
+        kept = [
+            (sources, target)
+            for sources, target in sweep.pairs
+            if given.source in ((), sources) and given.target in ("", target)
+        ]
+        if not kept and not given.target:
+            raise UsageError("No pair of sweep.pairs has that data.source. Give data.target too.")
+        flat["sweep.pairs"] = kept or [(given.source, given.target)]
+    if narrowed := {key: [changes[key]] for key in sweep.grid if key in changes}:
+        flat["sweep.grid"] = sweep.grid | narrowed
     return flat | changes
 
 

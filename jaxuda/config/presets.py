@@ -22,5 +22,7 @@ _BY_METHOD |= dict.fromkeys(("cepc", "m3sda", "mdda"), _ENCODER | {"model.classi
 def with_presets(settings: Any) -> dict[str, Any]:
     """One such method in a sweep sets the defaults of all, so that they compare like with like."""
     config = freeze(settings)
-    presets = [_BY_METHOD.get(method, {}) for method in config.sweep.methods or [config.method]]
+    varied = [variant.get("method", config.method) for variant in config.sweep.variants.values()]
+    methods = [*config.sweep.methods, *varied] or [config.method]
+    presets = [_BY_METHOD.get(str(method), {}) for method in methods]
     return override({key: value for one in presets for key, value in one.items()}, settings)

@@ -30,6 +30,16 @@ def _path(value: Any) -> Any:
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
+def _pair(value: Any) -> Any:
+    """From SOURCE:TARGET, A+B:TARGET, a bare TARGET, or (source or sources, target)."""
+    if isinstance(value, str):
+        sources, _, target = value.rpartition(":")
+        return [name for name in sources.split("+") if name], target
+    if isinstance(value, list | tuple) and value and isinstance(value[0], str | os.PathLike):
+        return [value[0]], *value[1:]
+    return value
+
+
 Count = Annotated[int, Field(ge=1)]
 Limit = Annotated[Count | None, BeforeValidator(_literal)]
 Positive = Annotated[float, Field(gt=0)]
@@ -38,6 +48,7 @@ Weight = Annotated[float, Field(ge=0)]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
 Words = Literal["random", "informative", "uninformative"]
 NameOrPath = Annotated[str, BeforeValidator(_path)]
+Pair = Annotated[tuple[tuple[NameOrPath, ...], NameOrPath], BeforeValidator(_pair)]
 
 
 class Section:
@@ -73,6 +84,7 @@ class ModelConfig(Section):
     dtype: Literal["float32", "bfloat16"] = "float32"
     dropout: Annotated[Share | None, BeforeValidator(_literal)] = None
     remat: bool = False
+    scan: Annotated[bool | None, BeforeValidator(_literal)] = None
 
 
 @dataclass(frozen=True)
@@ -141,6 +153,7 @@ class TrainConfig(Section):
     clip_norm: Positive = 1.0
     balance_classes: bool = False
     balance_lengths: bool = True
+    row_width: Limit = None
     checkpoint_every: Count = 100
     log_every: Count = 10
     progress: bool = True
@@ -148,6 +161,8 @@ class TrainConfig(Section):
 
 @dataclass(frozen=True)
 class ReportConfig(Section):
+    metric: Literal["accuracy", "f1", "macro_f1"] = "accuracy"
+    baseline: str = ""
     embedding_map: bool = False
 
 
@@ -155,11 +170,21 @@ class ReportConfig(Section):
 class MeshConfig(Section):
     max_devices: Limit = None
     max_stack: Limit = None
+    fsdp: Count = 1
+    distributed: bool = False
+    coordinator: str = ""
+    processes: Limit = None
+    process_id: Annotated[Annotated[int, Field(ge=0)] | None, BeforeValidator(_literal)] = None
+    timeout: Annotated[int, Field(ge=5)] = 100
 
 
 @dataclass(frozen=True)
 class SweepConfig(Section):
     methods: Annotated[tuple[NameOrPath, ...], BeforeValidator(_listed)] = ()
+    variants: Annotated[dict[str, dict[str, Any]], BeforeValidator(_literal)] = field(
+        default_factory=dict
+    )
+    pairs: Annotated[tuple[Pair, ...], BeforeValidator(_listed)] = ()
     seeds: Annotated[tuple[Seed, ...], BeforeValidator(_listed)] = ()
     grid: Annotated[
         dict[str, Annotated[tuple[Any, ...], Field(min_length=1), BeforeValidator(_listed)]],
@@ -186,4 +211,4 @@ class Config(Section):
 
     @property
     def is_sweep(self) -> bool:
-        return bool(self.sweep.methods or self.sweep.seeds or self.sweep.grid)
+        return self.sweep != SweepConfig()

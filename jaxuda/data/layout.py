@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxuda.data.packing import Widths, plan_rows
+from jaxuda.data.packing import Packed, Widths, fill_rows, plan_rows
 from jaxuda.data.sampling import Sampler, Stream
 
 _SAMPLED_EXAMPLES = 2048
@@ -36,12 +36,20 @@ def choose_layout(stream: Stream, microbatches: int = 1) -> Layout:
     steps = min(max(4, _SAMPLED_EXAMPLES // stream.batch_size), 256)
     sample = [p.lengths for step in range(steps) for p in sampler.microbatches(step, microbatches)]
     totals = np.sum([lengths.sum(axis=0) for lengths in sample], axis=0)
-    priced = []
-    for widths in _candidates(Widths(*stream.corpus.longest()), totals[1] / totals[0]):
+    priced, least = [], Widths(*stream.corpus.longest())
+    for widths in _candidates(least, totals[1] / totals[0], stream.row_width):
         needed = [len(plan_rows(lengths, widths)) for lengths in sample]
         for rows in set(needed):
             priced.append((_cost(layout := Layout(widths, rows), needed), layout))
     return min(priced)[1]
+
+
+def blank_batch(stream: Stream, widths: Widths, rows: int, parts: int = 1) -> Packed[np.ndarray]:
+    """A batch with no text, or one of its `parts`, for work that needs only its shapes."""
+    examples = stream.corpus.draw(
+        np.zeros(stream.batch_size // parts, int), np.random.default_rng(0)
+    )
+    return fill_rows(examples, [], widths, rows)
 
 
 def _cost(layout: Layout, needed: list[int]) -> float:
@@ -51,11 +59,14 @@ def _cost(layout: Layout, needed: list[int]) -> float:
     return sum(rows) * row_cost * (1 + _SHAPE_COST * (len(set(rows)) - 1))
 
 
-def _candidates(least: Widths, answers_per_input: float) -> set[Widths]:
+def _candidates(least: Widths, answers_per_input: float, given: int | None) -> set[Widths]:
     if answers_per_input > 1:  # The longer side leads, as in next-token prediction.
-        mirrored = _candidates(Widths(*reversed(least)), 1 / answers_per_input)
+        mirrored = _candidates(Widths(*reversed(least)), 1 / answers_per_input, given)
         return {Widths(*reversed(widths)) for widths in mirrored}
     narrowest = round_up(least.inputs, 16)
+    if given:  # One coarse choice, on which streams of like lengths agree.
+        width = max(given, narrowest)
+        return {Widths(width, round_up(max(least.answers, 1.25 * answers_per_input * width), 16))}
     return {
         Widths(width, round_up(max(least.answers, slack * answers_per_input * width), 8))
         for width in range(narrowest, max(narrowest, _WIDEST) + 1, 16)

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -38,6 +39,7 @@ class Problem:
         rarer = min(reversed(self.labels), key=counts.__getitem__)
         return chosen or (rarer if len(counts) == 2 else None)
 
+    @cached_property
     def checksums(self) -> dict[str, str]:
         labels = self.target_train.labels if self.target_train else ()
         return {

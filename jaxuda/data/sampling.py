@@ -1,5 +1,6 @@
 """Which examples form each step: a pure function of (seed, step)."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 
 import numpy as np
@@ -20,6 +21,14 @@ class Stream:
     batch_size: int
     balance_lengths: bool = True
     chances: Float[np.ndarray, "examples"] | None = None
+    row_width: int | None = None  # By default, the cheapest for these lengths.
+
+    @property
+    def form(self) -> Hashable:
+        """What decides the shape of a batch, besides its rows."""
+        one = self.corpus.draw(np.zeros(1, int), np.random.default_rng(0))
+        values = frozenset((name, x.shape, x.dtype) for name, x in one.values.items())
+        return self.batch_size, one.choices, values
 
 
 class Sampler:

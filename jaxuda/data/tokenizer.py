@@ -17,16 +17,16 @@ class Tokenizer:
         backend.no_padding()
         backend.no_truncation()
         backend.encode_special_tokens = True
-        self._backend = backend
+        self.backend = backend
         self.size = backend.get_vocab_size()
 
     def encode(self, texts: Sequence[str]) -> list[tokenizers.Encoding]:
         """Each text's `ids` and character `offsets`, with no opening or closing."""
-        return self._backend.encode_batch(list(texts), add_special_tokens=False)
+        return self.backend.encode_batch(list(texts), add_special_tokens=False)
 
     def sequences(self, texts: Sequence[str]) -> list[list[int]]:
         """The ids alone, which is faster."""
-        encodings = self._backend.encode_batch_fast(list(texts), add_special_tokens=False)
+        encodings = self.backend.encode_batch_fast(list(texts), add_special_tokens=False)
         return [encoding.ids for encoding in encodings]
 
     def ids(self, text: str) -> list[int]:

@@ -14,8 +14,8 @@ from jaxuda.errors import UsageError
 
 FILES = ("tokenizer.json", "spiece.model")
 
-_WORD_START = "▁"
-_SENTINELS = 100
+WORD_START = "▁"
+SENTINELS = 100
 _CONTROL = re.compile(r"<pad>|</s>|<unk>|▁?<extra_id_\d+>")
 
 
@@ -27,10 +27,10 @@ class Unigram(Tokenizer):
         self.end = ids["</s>"]
         self.closing = (self.end,)
         self.unknown = ids["<unk>"]
-        names = (f"<extra_id_{n}>" for n in range(_SENTINELS))
-        found = (ids.get(name, ids.get(_WORD_START + name)) for name in names)
+        names = (f"<extra_id_{n}>" for n in range(SENTINELS))
+        found = (ids.get(name, ids.get(WORD_START + name)) for name in names)
         self.sentinels = [index for index in found if index is not None]
-        self.starts_word = np.array([piece.startswith(_WORD_START) for piece, _ in pieces])
+        self.starts_word = np.array([piece.startswith(WORD_START) for piece, _ in pieces])
 
         # Spaces never reach the model, so a piece that holds one keeps its id and cannot match.
         hidden = [(f" {p}" if _CONTROL.fullmatch(p) else p, score) for p, score in pieces]
@@ -38,7 +38,7 @@ class Unigram(Tokenizer):
         if normalizer is not None:
             backend.normalizer = normalizer
         backend.pre_tokenizer = pre_tokenizers.Sequence(
-            [pre_tokenizers.WhitespaceSplit(), pre_tokenizers.Metaspace(_WORD_START)]
+            [pre_tokenizers.WhitespaceSplit(), pre_tokenizers.Metaspace(WORD_START)]
         )
         super().__init__(backend)
         self.size = len(pieces)  # The backend counts a repeated piece once.
@@ -67,6 +67,6 @@ def _from_sentencepiece(path: Path) -> Unigram:
     model = sentencepiece_model_pb2.ModelProto.FromString(path.read_bytes())
     pieces = [(piece.piece, piece.score) for piece in model.pieces]
     if not any(piece.endswith("<extra_id_0>") for piece, _ in pieces):
-        pieces += [(f"<extra_id_{n}>", 0.0) for n in reversed(range(_SENTINELS))]
+        pieces += [(f"<extra_id_{n}>", 0.0) for n in reversed(range(SENTINELS))]
     charsmap = model.normalizer_spec.precompiled_charsmap
     return Unigram(pieces, normalizers.Precompiled(charsmap) if charsmap else None)

@@ -11,7 +11,8 @@ from jaxuda.data.domains import UNLABELLED, Domain, pool
 from jaxuda.data.problem import Problem
 from jaxuda.data.word_choice import Ranking, blank_words
 from jaxuda.experiments.scoring import score
-from jaxuda.reports.embedding_map import Points, as_png, draw_map
+from jaxuda.reports.embedding_map import Points, draw_map
+from jaxuda.reports.plots import as_png
 
 _MAPPED_ROWS = 1000  # Of each side.
 

@@ -1,40 +1,20 @@
-"""Keeps a run folder to one process and one experiment."""
+"""Keeps a run folder to one experiment."""
 
-import contextlib
 from collections.abc import Iterator
 from pathlib import Path
-
-import filelock
+from typing import Any
 
 from jaxuda import run_files
 from jaxuda.config.checking import flatten
+from jaxuda.config.schema import Config
 from jaxuda.errors import UsageError
 from jaxuda.experiments.sweep import cells
 from jaxuda.run_files import Record
 
 # Keys that no weight depends on. Data and models count by their content, wherever they are.
-_FREE = ("masking.at_inference", "mesh.", "model.remat", "report.", "sweep.")
+_FREE = ("masking.at_inference", "mesh.", "model.remat", "model.scan", "report.", "sweep.")
 _LOGGING = ("train.checkpoint_every", "train.log_every", "train.progress")
 _PLACES = ("data.source", "data.target", "model.name", "model.revision")
-
-
-@contextlib.contextmanager
-def locked(folder: Path) -> Iterator[None]:
-    """The system frees the lock when a process dies, so a killed run never blocks its resume."""
-    lock = filelock.FileLock(folder / ".lock")
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        lock.acquire(blocking=False)
-    except filelock.Timeout:
-        raise UsageError(
-            f"Another process is running in {folder}. Wait for it, or use a new folder."
-        ) from None
-    except OSError as error:
-        raise UsageError(f"Cannot write to the folder {folder}: {error.strerror}.") from error
-    try:
-        yield
-    finally:
-        lock.release()
 
 
 def check_free_for(folder: Path, record: Record) -> None:
@@ -54,17 +34,23 @@ def check_free_for(folder: Path, record: Record) -> None:
         )
 
 
+def deciding_keys(config: Config, but: tuple[str, ...] = _PLACES) -> dict[str, Any]:
+    ignored = _FREE + _LOGGING + but
+    return {key: value for key, value in flatten(config).items() if not key.startswith(ignored)}
+
+
 def _differences(before: Record, now: Record) -> Iterator[str]:
-    old, new = flatten(before.config), flatten(now.config)
-    ignored: tuple[str, ...] = _FREE + _LOGGING + _PLACES
     if before.config.is_sweep != now.config.is_sweep:
         yield "sweep: only one of the two is a sweep"
-    elif now.config.is_sweep:
-        ignored += ("method", "seed", *now.config.sweep.grid)
-        if dropped := sorted(cells(before.config).keys() - cells(now.config).keys()):
-            yield f"sweep: it may grow, but no longer has {', '.join(dropped)}"
-    for key, value in new.items():
-        if value != old[key] and not key.startswith(ignored):
+        return
+    if now.config.is_sweep:  # Each cell's own folder guards the rest.
+        if dropped := _dropped(before.config, now.config):
+            more = f" and {len(dropped) - 5} more" * (len(dropped) > 5)
+            yield f"sweep: it may grow, but no longer has {', '.join(dropped[:5])}{more}"
+        return
+    old = deciding_keys(before.config)
+    for key, value in deciding_keys(now.config).items():
+        if value != old[key]:
             yield f"{key}: was {old[key]!r}, is now {value!r}"
     if before.model_revision != now.model_revision:
         yield (
@@ -77,3 +63,11 @@ def _differences(before: Record, now: Record) -> Iterator[str]:
             yield (
                 "method: its file has changed" if is_code else f"data: the {part} are not the same"
             )
+
+
+def _dropped(before: Config, now: Config) -> list[str]:
+    """A sweep that gains an axis renames its cells, and loses none."""
+    new = cells(now)
+    gone = {name: cell for name, cell in cells(before).items() if name not in new}
+    kept = [deciding_keys(cell.config, but=()) for cell in new.values()] if gone else []
+    return sorted(n for n, cell in gone.items() if deciding_keys(cell.config, but=()) not in kept)

@@ -1,14 +1,20 @@
 """Runs, resumes or just reads back the experiment of a config."""
 
+import functools
 import logging
+import zlib
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from jaxuda import run_files
+from jaxuda import hosts, run_files
 from jaxuda.config.schema import Config
 from jaxuda.data.problem import Problem
-from jaxuda.experiments.guard import check_free_for, locked
-from jaxuda.experiments.sweep import cells
+from jaxuda.errors import DivergedError, UsageError
+from jaxuda.experiments.guard import check_free_for, deciding_keys
+from jaxuda.experiments.jobs import Job, jobs_of, pinned_revisions, record_of, revision_for
+from jaxuda.experiments.lock import locked
+from jaxuda.experiments.reporting import check_baseline, write_report
 from jaxuda.models.hub import find_pretrained
 from jaxuda.run_files import Record
 from jaxuda.storage import read_json
@@ -16,41 +22,67 @@ from jaxuda.storage import read_json
 logger = logging.getLogger(__name__)
 
 
-def run_experiment(config: Config, problem: Problem, workdir: Path) -> list[dict[str, Any]]:
-    """The metrics of each run, once all have finished."""
+def run_experiment(
+    config: Config, load: Callable[[Config], Problem], workdir: Path
+) -> list[dict[str, Any]]:
+    """The metrics of each run, once all have finished. `load` gives a run's data."""
+    hosts.join(config.mesh)
+    jobs = jobs_of(config, load, workdir)
+    check_baseline(config)
     with locked(workdir):
-        pretrained = find_pretrained(config.model.name, _revision(config, workdir))
-        record = Record(config, pretrained.name, pretrained.revision, problem.checksums())
-        runs = {workdir / name: cell for name, cell in cells(config).items()}
-        for folder, its_config in (
-            {workdir: config} | {f: c.config for f, c in runs.items()}
-        ).items():
-            check_free_for(folder, record.of_run(its_config))
-
-        if waiting := {f: cell for f, cell in runs.items() if not _is_whole(f, cell.config)}:
+        pinned, find = hosts.on_first(pinned_revisions, workdir), functools.cache(find_pretrained)
+        models = {j.folder: find(j.config.model.name, revision_for(j.config, pinned)) for j in jobs}
+        # A single run's own record takes the place of the first.
+        records = {workdir: Record(config, "", "", {})} | {
+            job.folder: record_of(job, models[job.folder].name, models[job.folder].revision)
+            for job in jobs
+        }
+        _check_hosts_agree(list(records.values()))
+        waiting = [jobs[index] for index in hosts.on_first(_unfinished, records, jobs)]
+        failures = []
+        if waiting:
             # Imported late, so that a finished folder answers without loading JAX.
-            from jaxuda.experiments.train import train_cells
+            from jaxuda.experiments.train import train_jobs
 
-            train_cells(workdir, record, waiting, problem, pretrained)
+            failures = train_jobs(workdir, config, waiting, models, records)
         else:
             logger.info("%s has already finished.", workdir)
-        return [read_json(folder / run_files.METRICS) for folder in runs]
+        if config.is_sweep:
+            hosts.on_first(_report, workdir, config, bool(waiting))
+        if failures:
+            raise DivergedError(_failed(failures, len(jobs), workdir, config))
+        return hosts.on_first(lambda: [read_json(job.folder / run_files.METRICS) for job in jobs])
 
 
-def _is_whole(folder: Path, config: Config) -> bool:
-    """A result that was deleted or is newly asked for is written from the finished stages."""
-    names = [run_files.METRICS, run_files.PREDICTIONS, run_files.MODEL]
-    if config.report.embedding_map:
-        names.append(run_files.EMBEDDING_MAP)
-    if not all((folder / name).exists() for name in names):
-        return False
-    masked = read_json(folder / run_files.METRICS).get("masked", {})
-    return set(config.masking.at_inference) <= set(masked)
+def _unfinished(records: Mapping[Path, Record], jobs: Sequence[Job]) -> list[int]:
+    for folder, record in records.items():
+        check_free_for(folder, record)
+    return [index for index, job in enumerate(jobs) if not job.is_whole()]
 
 
-def _revision(config: Config, workdir: Path) -> str:
-    """A resumed run keeps its revision, though the Hub's main branch may have moved on."""
-    if config.model.revision or not (workdir / run_files.CONFIG).exists():
-        return config.model.revision
-    before = run_files.read_record(workdir)
-    return before.model_revision if before.model_name == config.model.name else ""
+def _check_hosts_agree(records: Sequence[Record]) -> None:
+    if not hosts.several():
+        return
+    described = [(deciding_keys(r.config), r.model_revision, r.checksums) for r in records]
+    first, *others = hosts.from_each(zlib.crc32(repr(described).encode()))
+    if differing := [host for host, digest in enumerate(others, 1) if digest != first]:
+        raise UsageError(
+            f"Process {differing[0]} has another config, model or data than process 0. "
+            "Give every host the same command and the same files."
+        )
+
+
+def _report(workdir: Path, config: Config, trained: bool) -> None:
+    changed = run_files.read_record(workdir).config.report != config.report
+    if changed:
+        run_files.write_record(workdir, Record(config, "", "", {}))
+    if trained or changed or not (workdir / run_files.REPORT).exists():
+        write_report(workdir)
+
+
+def _failed(failures: list[str], runs: int, workdir: Path, config: Config) -> str:
+    causes = "\n".join(dict.fromkeys(failures))
+    if not config.is_sweep:
+        return causes
+    report = workdir / run_files.REPORT
+    return f"{len(failures)} of {runs} runs failed, and are marked in {report}.\n{causes}"

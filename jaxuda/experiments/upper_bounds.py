@@ -3,7 +3,8 @@
 import dataclasses
 from collections.abc import Callable
 
-from jaxuda.data.domains import UNLABELLED, Domain
+from jaxuda.config.schema import Config
+from jaxuda.data.domains import UNLABELLED, Domain, pool
 from jaxuda.data.problem import Problem, hold_out
 from jaxuda.errors import UsageError
 
@@ -42,7 +43,8 @@ def _oracle(problem: Problem) -> Problem:
 
 def _source_target(problem: Problem) -> Problem:
     train, scored = _split_target(problem, "source_target")
-    domains = [train, *(_without(source, scored) for source in problem.sources)]
+    every_scored = pool([scored, *problem.source_tests])
+    domains = [_without(domain, every_scored) for domain in (train, *problem.sources)]
     # In a fixed order, so that A to B and B to A are one and the same stage.
     sources = tuple(sorted(domains, key=Domain.checksum))
     return dataclasses.replace(problem, sources=sources, target_test=scored)
@@ -53,3 +55,7 @@ UPPER_BOUNDS: dict[str, Callable[[Problem], Problem]] = {
     "oracle": _oracle,
     "source_target": _source_target,
 }
+
+
+def is_upper_bound(config: Config) -> bool:
+    return config.data.best_source or config.method in UPPER_BOUNDS

@@ -3,18 +3,14 @@
 import inspect
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import jax
 
 from jaxuda.config.user_code import blaming, import_method
-from jaxuda.data.packing import Widths, fill_rows, plan_rows
-from jaxuda.data.sampling import Sampler
 from jaxuda.errors import UsageError
 from jaxuda.methods.task import Task
-from jaxuda.models.networks import weight_shapes
-from jaxuda.models.peft import Params
-from jaxuda.training.stage import Batches, Forward, Plan, Result, Stage
+from jaxuda.training.rehearsal import trace_loss
+from jaxuda.training.stage import Plan, Result, Stage
 
 
 def custom_method(file: str) -> Callable[[Task], Plan]:
@@ -51,18 +47,7 @@ def _check(stages: object) -> None:
 
 def _trace(stage: Stage) -> None:
     """Runs the loss on shapes alone, so that a mistake in it is blamed on its line."""
-    batches = {}
-    for name, stream in stage.streams.items():
-        examples = Sampler(stream, stage.seed).batch(0)
-        widths = Widths(*stream.corpus.longest())
-        rows = plan_rows(examples.lengths, widths)
-        batches[name] = fill_rows(examples, rows, widths, len(rows))
-
-    def run(frozen: Params, batches: Batches, options: Any) -> Any:
-        model = Forward(stage.model, frozen, stage.first_params(frozen), jax.random.key(0))
-        return stage.loss(model, batches, options, jax.numpy.float32(0))
-
-    found = jax.eval_shape(run, weight_shapes(stage.model.config), batches, stage.options)
+    found, _ = trace_loss(stage)
     is_pair = isinstance(found, tuple) and len(found) == 2 and isinstance(found[1], dict)
     if not is_pair or any(leaf.shape for leaf in jax.tree.leaves(found)):
         raise UsageError("A loss must return a number and a dict of numbers, as in: loss, {}")

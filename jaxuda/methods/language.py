@@ -18,7 +18,12 @@ from jaxuda.training.stage import Stage
 
 def language_stream(task: Task, texts: Sequence[Text]) -> Stream:
     # Sorted, so that adapting A to B and B to A is one and the same stage.
-    strings = sorted(map(joined, texts))
+    strings, masking = tuple(sorted(map(joined, texts))), task.config.masking
+    ranked_by = () if masking.words == "random" else task.sources
+    return task.shared(("language", strings, masking, ranked_by), lambda: _stream(task, strings))
+
+
+def _stream(task: Task, strings: Sequence[str]) -> Stream:
     tokenizer, max_length = task.codec.tokenizer, task.codec.max_length
     masking = task.config.masking
     if isinstance(tokenizer, Unigram):

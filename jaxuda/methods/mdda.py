@@ -77,15 +77,16 @@ def mdda(task: Task) -> Plan:
 
     distances, distilling = [], []
     for i, result in enumerate(adapted):
+        params = result.params
         source, target = (
-            np.asarray(critic(result.params[EXTRA], jnp.asarray(vectors)))
+            np.asarray(critic(params[EXTRA], jnp.asarray(vectors)))
             for vectors in (encoded[i].values["vector"], result.outputs["target"].features)
         )
         distances.append(float(source.mean() - target.mean()))
         gaps = np.abs(source - target.mean())
         nearest = encoded[i].take(nearest_half(gaps, encoded[i].values[LABEL]))
         streams = {"source": task.stream(nearest, nearest.values[LABEL])}
-        start = {HEADS: result.params[HEADS]}
+        start = {HEADS: params[HEADS]}
         distilling.append(task.stage(f"mdda_distil{i}", head_loss, streams, start=start))
     distilled = yield distilling
 

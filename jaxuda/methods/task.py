@@ -1,7 +1,7 @@
 """What a method is given, and the parts that it builds stages from."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -33,6 +33,8 @@ class Task:
     config: Config
     positive: int | None = None  # The class whose F1 counts. With none, macro-F1 does.
     withheld_texts: tuple[Text, ...] = ()  # The sources' rows beyond `data.shots`.
+    rehearsal: bool = False  # Whether its stages' results only stand in for trained ones.
+    streams: dict[Hashable, Stream] = field(default_factory=dict, repr=False)  # Of a whole sweep.
 
     @property
     def source_texts(self) -> tuple[Text, ...]:
@@ -56,17 +58,32 @@ class Task:
         train, chances = self.config.train, None
         if train.balance_classes:
             chances = class_balanced(np.zeros(len(corpus), int) if labels is None else labels)
-        return Stream(corpus, train.batch_size, train.balance_lengths, chances)
+        return Stream(corpus, train.batch_size, train.balance_lengths, chances, train.row_width)
+
+    def shared(self, key: Hashable, build: Callable[[], Stream]) -> Stream:
+        """Builds a stream once for all of a sweep's runs. `key` names its texts and their form."""
+        train = self.config.train
+        drawing = train.batch_size, train.balance_classes, train.balance_lengths, train.row_width
+        if (key := (key, self.codec, drawing)) not in self.streams:
+            self.streams[key] = build()
+        return self.streams[key]
 
     def labelled(self, source: Domain | None = None, scores: bool = False) -> Stream:
         """One source or all. With `scores`, a prompt classifier scores the wrong labels too."""
-        source = source or pool(self.sources)
-        examples = self.codec.labelled(source.texts, source.labels, scores)
-        return self.stream(examples, self.label_indices(source))
+        rows = source or pool(self.sources)
+        return self.shared(
+            ("labelled", rows, scores),
+            lambda: self.stream(
+                self.codec.labelled(rows.texts, rows.labels, scores), self.label_indices(rows)
+            ),
+        )
 
     def unlabelled(self, scores: bool = True) -> Stream:
         """The target. Without `scores`, a prompt classifier gives only features."""
-        return self.stream(self.codec.unlabelled(self.target_texts, scores))
+        return self.shared(
+            ("unlabelled", self.target_texts, scores),
+            lambda: self.stream(self.codec.unlabelled(self.target_texts, scores)),
+        )
 
     def schedule(self) -> Schedule:
         train = self.config.train

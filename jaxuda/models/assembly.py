@@ -15,12 +15,18 @@ Codec = Prompt | Plain
 
 
 def assemble(
-    backbone: Backbone, config: Config, labels: Sequence[str], pairs: bool = False
+    backbone: Backbone,
+    config: Config,
+    labels: Sequence[str],
+    pairs: bool = False,
+    platform: str = "cpu",
 ) -> tuple[Model, Codec]:
     """`pairs` tells a default prompt that each example has two texts."""
     options, max_length = config.model, config.data.max_length
     tuned: dict[str, Any] = {"config": backbone.model.config, "dtype": backbone.model.dtype}
     tuned |= {key: getattr(options, key) for key in ("peft", "lora_rank", "lora_alpha", "remat")}
+    # The TPU compiler needs minutes for each layer that is written out.
+    tuned["scan"] = platform == "tpu" if options.scan is None else options.scan
     lora = options.lora_rank, options.lora_alpha
     if options.peft != "lora" and lora != (ModelConfig.lora_rank, ModelConfig.lora_alpha):
         raise UsageError("model.lora_rank and model.lora_alpha need model.peft=lora.")

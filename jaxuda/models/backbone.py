@@ -1,20 +1,24 @@
 """A pretrained network in memory: its tokenizer, its model and its frozen weights."""
 
+import dataclasses
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
 
+from jaxuda.config.schema import ModelConfig
+from jaxuda.data.stand_in import stand_in_tokenizer
 from jaxuda.data.tokenizer import Tokenizer
 from jaxuda.errors import UsageError, unknown
+from jaxuda.models import bert_config, gpt2_config, t5_config
 from jaxuda.models.bert_family import BERT
 from jaxuda.models.gpt2_family import GPT2
 from jaxuda.models.head_model import HeadModel
 from jaxuda.models.hub import Pretrained
 from jaxuda.models.layers import ACTIVATIONS
-from jaxuda.models.networks import weight_shapes
+from jaxuda.models.networks import NetworkConfig, weight_shapes
 from jaxuda.models.peft import Params
 from jaxuda.models.prompt_model import PromptModel
 from jaxuda.models.t5_family import T5
@@ -24,6 +28,12 @@ from jaxuda.storage import read_json
 Model = PromptModel | HeadModel
 
 FAMILIES = {"t5": T5, "gpt2": GPT2, "bert": BERT}
+# The family and shape of each model that can be sized with no network.
+PRESETS: dict[str, tuple[str, NetworkConfig]] = {
+    name: (family, shape)
+    for family, module in (("t5", t5_config), ("gpt2", gpt2_config), ("bert", bert_config))
+    for name, shape in module.PRESETS.items()
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,36 +42,62 @@ class Backbone:
     revision: str
     tokenizer: Tokenizer
     model: Model
-    frozen: Params
+    frozen: Params  # In an outline, only their shapes.
 
 
-def load_backbone(
-    pretrained: Pretrained,
-    dtype: str = "float32",
-    dropout: float | None = None,
-    sharding: jax.sharding.Sharding | None = None,
-    weight_dtype: str | None = None,
-) -> Backbone:
-    """The model computes in `dtype`. Weights that will be trained need a finer `weight_dtype`."""
-    family, raw = FAMILIES[pretrained.family], read_json(pretrained.folder / "config.json")
-    config = family.read_config(raw)
+def load_backbone(pretrained: Pretrained, options: ModelConfig | None = None) -> Backbone:
+    return with_weights(outline(pretrained, options or ModelConfig()), pretrained)
+
+
+def outline(pretrained: Pretrained, options: ModelConfig) -> Backbone:
+    """All but the weights: enough to check a config and to plan its stages."""
+    family = FAMILIES[pretrained.family]
+    config = family.read_config(read_json(pretrained.folder / "config.json"))
     if config.activation not in ACTIVATIONS:
         raise unknown(f"activation in {pretrained.name}:", config.activation, ACTIVATIONS)
-    if dropout is not None:
-        config = config.with_dropout(dropout)
     tokenizer = family.read_tokenizer(pretrained.folder)
     if tokenizer.size > config.vocabulary:
         raise UsageError(
             f"The tokenizer of {pretrained.name} has {tokenizer.size} tokens, but its model has "
             f"only {config.vocabulary}. They do not belong together."
         )
+    parts = _model_and_shapes(pretrained.family, config, options)
+    return Backbone(pretrained.name, pretrained.revision, tokenizer, *parts)
 
-    def place(tensor: np.ndarray) -> jax.Array:
-        return jax.device_put(
-            np.ascontiguousarray(tensor, jnp.dtype(weight_dtype or dtype)), sharding
-        )
 
-    shapes = flatten_dict(weight_shapes(config))
+def preset_outline(options: ModelConfig, texts: Iterable[str]) -> Backbone:
+    """With none of the model's files. Its tokenizer is a stand-in that spells `texts`."""
+    family, config = PRESETS[options.name]
+    parts = _model_and_shapes(family, config, options)
+    return Backbone(options.name, options.name, stand_in_tokenizer(family, texts), *parts)
+
+
+def outline_key(options: ModelConfig) -> tuple[object, ...]:
+    """Configs that agree in this share one backbone."""
+    return options.name, options.revision, options.dtype, options.dropout, _weight_dtype(options)
+
+
+def _weight_dtype(options: ModelConfig) -> str:
+    return "float32" if options.peft == "none" else options.dtype
+
+
+def _model_and_shapes(
+    family: str, config: NetworkConfig, options: ModelConfig
+) -> tuple[Model, Params]:
+    if options.dropout is not None:
+        config = config.with_dropout(options.dropout)
+    dtype = _weight_dtype(options)
+    shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, dtype), weight_shapes(config))
+    return FAMILIES[family].model(config, options.dtype), shapes
+
+
+def with_weights(
+    backbone: Backbone,
+    pretrained: Pretrained,
+    place: Callable[[np.ndarray], jax.Array] = jax.device_put,
+) -> Backbone:
+    """Fills an outline. Each tensor goes through `place` before the next is read."""
+    family, shapes = FAMILIES[pretrained.family], flatten_dict(backbone.frozen)
     paths = {family.hugging_face_name(path): path for path in shapes}
     weights = {}
     for name, tensor in read_tensors(pretrained.weight_files):
@@ -72,13 +108,12 @@ def load_backbone(
             tensor = tensor.T
         if tensor.shape != shapes[path].shape:
             raise UsageError(f"In {pretrained.name}, the shape of {name} contradicts config.json.")
-        weights[path] = place(tensor)
+        weights[path] = place(np.ascontiguousarray(tensor, shapes[path].dtype))
 
-    stand_ins = family.stand_ins(raw, weights)
+    stand_ins = family.stand_ins(read_json(pretrained.folder / "config.json"), weights)
     for name, path in paths.items():
         if path not in weights:
             if path not in stand_ins:
                 raise UsageError(f"The weights of {pretrained.name} lack {name}.")
-            weights[path] = place(stand_ins[path])
-    model = family.model(config, dtype)
-    return Backbone(pretrained.name, pretrained.revision, tokenizer, model, unflatten_dict(weights))
+            weights[path] = place(stand_ins[path].astype(shapes[path].dtype))
+    return dataclasses.replace(backbone, frozen=unflatten_dict(weights))

@@ -29,20 +29,23 @@ def is_folder(name: str) -> bool:
     return Path(name).expanduser().is_dir()
 
 
-def find_pretrained(name: str, revision: str = "") -> Pretrained:
+def find_pretrained(
+    name: str, revision: str = "", weights: bool = True, download: bool = True
+) -> Pretrained:
     """The model's files on disk. `revision` picks a Hub version; a folder has only one."""
     if is_folder(name):
-        return _from_folder(Path(name).expanduser().resolve())
+        return _from_folder(Path(name).expanduser().resolve(), weights)
     if name.startswith((".", "/", "~")) or name.count("/") > 1 or Path(name).exists():
         raise UsageError(f"Unknown model {name!r}: there is no such folder.")
-    return _from_hub(name, revision or None)
+    return _from_hub(name, revision or None, weights, download)
 
 
-def _from_folder(folder: Path) -> Pretrained:
+def _from_folder(folder: Path, with_weights: bool) -> Pretrained:
     if not (folder / "config.json").is_file():
         raise UsageError(f"{folder} has no config.json, so it is no Hugging Face model folder.")
     family, present = _family(str(folder), folder), {path.name for path in folder.iterdir()}
-    vocabulary, weights = _needed(str(folder), family, present, folder.joinpath)
+    with_weights |= any(file.startswith(WEIGHT_FILES) for file in present)  # For the revision.
+    vocabulary, weights = _needed(str(folder), family, present, folder.joinpath, with_weights)
     digest = hashlib.sha256()
     for path in (folder / "config.json", *vocabulary, *weights):
         with path.open("rb") as file:
@@ -50,11 +53,13 @@ def _from_folder(folder: Path) -> Pretrained:
     return Pretrained(str(folder), f"sha256:{digest.hexdigest()}", folder, family, tuple(weights))
 
 
-def _from_hub(name: str, revision: str | None) -> Pretrained:
+def _from_hub(name: str, revision: str | None, with_weights: bool, download: bool) -> Pretrained:
     import huggingface_hub as hub
 
     def fetch(file: str) -> Path:
-        return Path(hub.hf_hub_download(name, file, revision=revision))
+        return Path(
+            hub.hf_hub_download(name, file, revision=revision, local_files_only=not download)
+        )
 
     try:
         folder = fetch("config.json").parent
@@ -64,10 +69,12 @@ def _from_hub(name: str, revision: str | None) -> Pretrained:
         if importlib.util.find_spec("torch") is None:  # Another tool may have left its format.
             cached = {file for file in cached if not file.startswith("pytorch_model")}
         try:  # What is already cached needs no network.
-            _, weights = _needed(name, family, cached, folder.joinpath)
+            _, weights = _needed(name, family, cached, folder.joinpath, with_weights)
         except UsageError:
+            if not download:
+                raise
             listed = hub.list_repo_files(name, revision=revision)
-            _, weights = _needed(name, family, listed, fetch)
+            _, weights = _needed(name, family, listed, fetch, with_weights)
     except UsageError:
         raise
     except Exception as error:  # The Hub's, the HTTP client's and the disk's have no common base.
@@ -91,7 +98,11 @@ def _family(name: str, folder: Path) -> str:
 
 
 def _needed(
-    name: str, family: str, present: Container[str], fetch: Callable[[str], Path]
+    name: str,
+    family: str,
+    present: Container[str],
+    fetch: Callable[[str], Path],
+    with_weights: bool,
 ) -> tuple[list[Path], list[Path]]:
     """The files of one tokenizer, and those of one weight format."""
 
@@ -106,6 +117,8 @@ def _needed(
         vocabulary.append(fetch(wordpiece.SETTINGS))
     if vocabulary[0].name == "vocab.json":
         vocabulary.append(first_of(bpe.MERGES))
+    if not with_weights:
+        return vocabulary, []
     weights = first_of(*(file + suffix for file in WEIGHT_FILES for suffix in ("", _INDEX)))
     if not weights.name.endswith(_INDEX):
         return vocabulary, [weights]

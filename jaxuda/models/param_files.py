@@ -18,6 +18,6 @@ def save_params(path: Path, params: Params) -> None:
 
 def load_params(path: Path) -> Params:
     try:
-        return unflatten_dict(safetensors.numpy.load_file(path), sep="/")
+        return unflatten_dict(safetensors.numpy.load(path.read_bytes()), sep="/")
     except (OSError, safetensors.SafetensorError) as error:
         raise UsageError(f"Cannot read the parameters in {path}: {error}") from error

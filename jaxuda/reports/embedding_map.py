@@ -1,7 +1,6 @@
 """A UMAP of the documents' vectors by domain and by class, as in FEUDA's Figures 4 and 5."""
 
 import importlib.util
-import io
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -70,11 +69,6 @@ def draw_map(source: Points, target: Points, title: str) -> Any:
     _finish(by_domain, "By domain", domains)
     _finish(by_class, "By class" + " (the target's are predicted)" * target.predicted, classes)
     return figure
-
-
-def as_png(figure: Any) -> bytes:
-    figure.savefig(file := io.BytesIO(), format="png")
-    return file.getvalue()
 
 
 def _finish(axes: Any, title: str, entries: list[tuple[str, str, str]]) -> None:

@@ -4,8 +4,7 @@ A stack is saved as a whole, so its runs always resume at one step and in the sa
 """
 
 import glob
-import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from types import TracebackType
 from typing import Any
@@ -13,27 +12,27 @@ from typing import Any
 import jax
 import orbax.checkpoint as ocp
 
+from jaxuda import hosts
 from jaxuda.errors import UsageError
-from jaxuda.storage import read_json, write_json
+from jaxuda.storage import is_remote, read_json, remove_tree, write_json
 from jaxuda.training.fingerprint import fingerprint
 from jaxuda.training.step import State
 
 _MEMBERS = "stages.json"
 
 
-def started_stacks(root: Path) -> Iterator[list[str]]:
+def started_stacks(root: Path) -> list[list[str]]:
     """The fingerprints of each stack that has a whole checkpoint under `root`."""
-    for path in sorted(root.glob(f"*/{_MEMBERS}")):
-        if any(child.name.isdigit() for child in path.parent.iterdir()):
-            yield read_json(path)
+    paths = sorted(root.glob(f"*/{_MEMBERS}"))
+    return [read_json(path) for path in paths if ocp.utils.checkpoint_steps(path.parent)]
 
 
 def _stack_folder(root: Path, members: Sequence[str]) -> Path:
-    return root.absolute() / fingerprint(members)
+    return (root if is_remote(root) else root.absolute()) / fingerprint(members)
 
 
 def discard(root: Path, members: Sequence[str]) -> None:
-    shutil.rmtree(_stack_folder(root, members), ignore_errors=True)
+    remove_tree(_stack_folder(root, members))
 
 
 class Checkpoints:
@@ -41,7 +40,7 @@ class Checkpoints:
 
     def __init__(self, root: Path, members: Sequence[str]) -> None:
         self._folder = folder = _stack_folder(root, members)
-        write_json(folder / _MEMBERS, list(members))
+        hosts.on_first(write_json, folder / _MEMBERS, list(members))
         options = ocp.CheckpointManagerOptions(max_to_keep=1, cleanup_tmp_directories=True)
         handlers = {
             # The OCDBT format globs its own path, and loses the arrays if that has a bracket.
@@ -61,9 +60,9 @@ class Checkpoints:
         if (step := self._manager.latest_step()) is None:
             return None
         shapes = jax.tree.map(ocp.utils.to_shape_dtype_struct, _changing(like))
-        items = ocp.args.Composite(
-            state=ocp.args.StandardRestore(shapes), notes=ocp.args.JsonRestore()
-        )
+        # Not strict: on another mesh a stack may end in more or fewer spare places.
+        state = ocp.args.StandardRestore(shapes, strict=False)
+        items = ocp.args.Composite(state=state, notes=ocp.args.JsonRestore())
         try:
             restored = self._manager.restore(step, args=items)
         except Exception as error:  # Orbax and TensorStore raise many kinds.

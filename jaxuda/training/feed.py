@@ -9,13 +9,15 @@ from typing import NamedTuple
 import jax
 import numpy as np
 from jax.sharding import Mesh
-from jaxtyping import Int
+from jaxtyping import Array, Int
 
+from jaxuda.data.examples import Examples
 from jaxuda.data.layout import Layout, round_up
-from jaxuda.data.packing import fill_rows, plan_rows
+from jaxuda.data.packing import Packed, Widths, fill_rows, plan_rows
 from jaxuda.data.sampling import Sampler
-from jaxuda.training.mesh import DATA, by_row
+from jaxuda.training.mesh import RUN, row_shards
 from jaxuda.training.stage import Batches, Stage
+from jaxuda.training.transfers import put_batch
 
 _AHEAD = 4
 
@@ -41,19 +43,31 @@ class Feed:
     def load(self, step: int) -> Load:
         """Each run is packed alone. The stack and the devices only append empty rows."""
         batches, counts = {}, np.zeros((self._runs, 3), np.int64)
-        leading = (self._runs,) if self._parts == 1 else (self._runs, self._parts)
         for name, layout in self._layouts.items():
             drawn = [e for s in self._samplers[name] for e in s.microbatches(step, self._parts)]
+            # Every host plans every run, so that all choose the same number of rows.
             plans = [plan_rows(examples.lengths, layout.widths) for examples in drawn]
-            rows = round_up(layout.rows_for(max(map(len, plans))), self._mesh.shape[DATA])
-            packed = [
-                fill_rows(*run, layout.widths, rows) for run in zip(drawn, plans, strict=True)
-            ]
-            stacked = jax.tree.map(lambda *x: np.stack(x).reshape(*leading, *x[0].shape), *packed)
-            batches[name] = jax.device_put(stacked, by_row(self._mesh, len(leading)))
+            rows = round_up(layout.rows_for(max(map(len, plans))), row_shards(self._mesh))
+            batches[name] = self._put(list(zip(drawn, plans, strict=True)), layout.widths, rows)
             each = [(len(e), e.lengths.sum(), rows * sum(layout.widths)) for e in drawn]
             counts += np.reshape(each, (self._runs, self._parts, 3)).sum(axis=1)
         return Load(batches, counts)
+
+    def _put(
+        self, planned: list[tuple[Examples, list[list[int]]]], widths: Widths, rows: int
+    ) -> Packed[Array]:
+        count, height = len(planned) // self._mesh.shape[RUN], rows // row_shards(self._mesh)
+        runs = count // self._parts
+        leading = (runs,) if self._parts == 1 else (runs, self._parts)
+
+        def build(i: int, j: int) -> Packed[np.ndarray]:
+            packed = [
+                fill_rows(examples, plan[j * height : (j + 1) * height], widths, height)
+                for examples, plan in planned[i * count : (i + 1) * count]
+            ]
+            return jax.tree.map(lambda *x: np.stack(x).reshape(*leading, *x[0].shape), *packed)
+
+        return put_batch(build, self._mesh, len(leading))
 
     def prefetch(self, steps: range) -> Generator[Load, None, None]:
         """The loads of `steps`, already on the devices."""

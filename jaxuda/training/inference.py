@@ -16,8 +16,9 @@ from jaxuda.data.layout import round_up
 from jaxuda.data.packing import Packed, Widths, fill_rows, plan_rows
 from jaxuda.models.backbone import Model
 from jaxuda.models.peft import Params
-from jaxuda.training.mesh import by_row, replicated
+from jaxuda.training.mesh import replicated
 from jaxuda.training.progress import pace, progress_bar
+from jaxuda.training.transfers import put_batch, put_weights
 
 _TOKENS_A_CALL = {"cpu": 1024, "other": 8192}  # For each device.
 _PLANNED_AT_ONCE = 2048  # First-fit is quadratic.
@@ -31,11 +32,13 @@ class Inferred(NamedTuple):
         return scipy.special.softmax(self.scores.astype(np.float64), axis=1)
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def _predict(
-    model: Model, frozen: Params, params: Params, batch: Packed[Array]
-) -> tuple[Array, Array]:
-    return model.predict(frozen, params, batch)
+@functools.cache
+def _predictor(model: Model, mesh: Mesh) -> jax.stages.Wrapped:
+    def predict(frozen: Params, params: Params, batch: Packed[Array]) -> tuple[Array, Array]:
+        with jax.sharding.use_abstract_mesh(mesh.abstract_mesh):
+            return model.predict(frozen, params, batch)
+
+    return jax.jit(predict, out_shardings=replicated(mesh))
 
 
 def infer(
@@ -48,13 +51,12 @@ def infer(
     keep_features: bool = True,
 ) -> Inferred:
     """Runs each of one or more examples once, with dropout off. A `title` asks for a bar."""
-    frozen, params = jax.device_put((frozen, params), replicated(mesh))
+    frozen, params = put_weights((frozen, params), mesh)
     order, parts = [], []
     with progress_bar(title, 0, len(examples), bool(title)) as show:
         started, done = time.perf_counter(), 0
         for indices, batch in _batches(examples, mesh):
-            placed = jax.device_put(batch, by_row(mesh))
-            features, scores = jax.device_get(_predict(model, frozen, params, placed))
+            features, scores = jax.device_get(_predictor(model, mesh)(frozen, params, batch))
             kept = features if keep_features else features[:, :0]
             parts.append((kept[: len(indices)].copy(), scores[: len(indices)].copy()))
             order.append(indices)
@@ -64,7 +66,7 @@ def infer(
     return Inferred(*(np.concatenate(column)[places] for column in zip(*parts, strict=True)))
 
 
-def _batches(examples: Examples, mesh: Mesh) -> Iterator[tuple[np.ndarray, Packed[np.ndarray]]]:
+def _batches(examples: Examples, mesh: Mesh) -> Iterator[tuple[np.ndarray, Packed[Array]]]:
     """Batches of one shape. Its sizes come from short ladders, so later calls rarely compile."""
     lengths = examples.lengths
     longest, answer_tokens = examples.longest()
@@ -88,7 +90,16 @@ def _batches(examples: Examples, mesh: Mesh) -> Iterator[tuple[np.ndarray, Packe
             indices = first + np.concatenate(chunk)
             places = iter(range(len(indices)))
             local = [[next(places) for _ in row] for row in chunk]
-            yield indices, fill_rows(examples.take(indices), local, widths, rows, rows * slots)
+            yield indices, _put(examples.take(indices), local, widths, rows, rows * slots, mesh)
+
+
+def _put(
+    examples: Examples, plan: list[list[int]], widths: Widths, rows: int, slots: int, mesh: Mesh
+) -> Packed[Array]:
+    height = rows // mesh.size
+    return put_batch(
+        lambda _, j: fill_rows(examples, plan[j * height :][:height], widths, height, slots), mesh
+    )
 
 
 def _power_of_two(at_least: int) -> int:

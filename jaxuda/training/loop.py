@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import math
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -12,10 +13,11 @@ from jaxuda.config.schema import TrainConfig
 from jaxuda.models.peft import Params
 from jaxuda.training.checkpoints import Checkpoints
 from jaxuda.training.host_memory import release_freed_memory
-from jaxuda.training.mesh import DATA, replicated
+from jaxuda.training.mesh import RUN, row_shards
 from jaxuda.training.monitor import monitoring
 from jaxuda.training.stacking import Stack
 from jaxuda.training.step import State
+from jaxuda.training.transfers import put_weights, to_host
 
 logger = logging.getLogger(__name__)
 
@@ -34,7 +36,7 @@ def train_stack(
     if start:
         logger.info("Resuming %s at step %d.", stack.stages[0].name, start)
     _warn_of_idle_devices(stack)
-    frozen = jax.device_put(frozen, replicated(stack.mesh))
+    frozen = put_weights(frozen, stack.mesh)
     keys, update, shapes = stack.keys(), stack.step_function(), set()
 
     with (
@@ -55,23 +57,26 @@ def train_stack(
             saving = not last and (stopping or step % config.checkpoint_every == 0)
             if saving or last or step % config.log_every == 0 or step == start + 1:
                 monitor.log(step)
-                if jax.device_get(state.diverged).all():
+                if to_host(state.diverged)[: len(stack.runs)].all():
                     break
             if saving:
                 checkpoints.save(step, state, monitor.notes())
                 if stopping:
                     logger.info("Stopping, and saving step %d. The same command resumes.", step)
                     break
-        return jax.device_get(state), monitor.summaries()
+        return state, monitor.summaries()
 
 
 def _warn_of_idle_devices(stack: Stack) -> None:
-    rows = max(layout.rows for layout in stack.layouts.values())
-    if (spare := stack.mesh.shape[DATA] - rows) > 0:
+    mesh, rows = stack.mesh, max(layout.rows for layout in stack.layouts.values())
+    each = len(stack.stages) // mesh.shape[RUN]
+    busy = math.ceil(len(stack.runs) / each) * min(rows, row_shards(mesh))
+    if busy < mesh.size:
         logger.warning(
-            "%d of %d devices are idle: a batch packs into only %d rows. More seeds in a sweep, "
-            "or a larger train.batch_size, would use them.",
-            spare * stack.mesh.size // stack.mesh.shape[DATA],
-            stack.mesh.size,
+            "%d of %d devices are idle: %d stacked runs have %d rows a batch. More seeds in a "
+            "sweep, or a larger train.batch_size, would use them.",
+            mesh.size - busy,
+            mesh.size,
+            len(stack.runs),
             rows,
         )

@@ -8,28 +8,28 @@ from typing import Any
 
 import jax
 import numpy as np
-from tensorboardX import SummaryWriter
 
+from jaxuda.training.events import Events, open_events
 from jaxuda.training.progress import Show, pace, progress_bar
 from jaxuda.training.stacking import Stack
 from jaxuda.training.step import Metrics
+from jaxuda.training.transfers import to_every_host
 
 _IN_FLIGHT = 2  # Enough to keep a device busy, and few enough to answer a signal soon.
 
 
 class Monitor:
-    def __init__(
-        self, stack: Stack, notes: dict[str, Any], writers: list[SummaryWriter], show: Show
-    ) -> None:
+    def __init__(self, stack: Stack, notes: dict[str, Any], events: Events, show: Show) -> None:
         """`notes` is what `self.notes()` gave before a resume."""
         self._steps = stack.steps
-        self._writers = writers
+        self._runs = len(stack.runs)
+        self._events = events
         self._show = show
         self._started = time.perf_counter() - notes.get("seconds", 0.0)
         self._compile_seconds: float = notes.get("compile_seconds", 0.0)
-        self._counts = np.array(notes.get("counts", [[0, 0, 0]] * len(writers)))
+        self._counts = np.array(notes.get("counts", [[0, 0, 0]] * self._runs))
         self._unread: list[Metrics] = []
-        self._losses = np.full(len(writers), np.nan)
+        self._losses = np.full(self._runs, np.nan)
 
     @contextlib.contextmanager
     def compiling(self) -> Iterator[None]:
@@ -42,8 +42,8 @@ class Monitor:
 
     def record(self, metrics: Metrics, counts: np.ndarray) -> None:
         """Takes a step's results, which may still be on their way. Copies nothing to the host."""
-        self._counts += counts
-        self._unread.append(metrics)
+        self._counts += counts[: self._runs]
+        self._unread.append(to_every_host(metrics))
         if len(self._unread) > _IN_FLIGHT:
             self._unread[-1 - _IN_FLIGHT]["loss"].block_until_ready()
 
@@ -51,17 +51,18 @@ class Monitor:
         """Reports the means since the last call."""
         means = jax.tree.map(lambda *steps: np.mean(steps, axis=0), *jax.device_get(self._unread))
         self._unread.clear()
-        self._losses = means["loss"]
+        self._losses = means["loss"][: self._runs]
         seconds = self._seconds()
-        for run in np.flatnonzero(np.isfinite(self._losses)):
-            for name, values in means.items():
-                self._writers[run].add_scalar(name, values[run], step)
-            self._writers[run].add_scalar("steps_per_second", step / seconds, step)
+        for run in np.flatnonzero(np.isfinite(self._losses)).tolist():
+            own = {name: values[run] for name, values in means.items()}
+            self._events.add(run, own | {"steps_per_second": step / seconds}, step)
         finite = self._losses[np.isfinite(self._losses)]
         loss = finite.mean() if finite.size else np.nan
         self._show(step, f"loss {loss:.3f}, {pace(step, self._steps - step, seconds, 'steps')}")
 
     def notes(self) -> dict[str, Any]:
+        """What a checkpoint keeps. The events up to it are kept too."""
+        self._events.upload()
         return {
             "seconds": self._seconds(),
             "compile_seconds": self._compile_seconds,
@@ -75,7 +76,7 @@ class Monitor:
             {
                 "steps": self._steps,
                 "last_loss": float(loss),
-                "stacked_runs": len(self._writers),
+                "stacked_runs": self._runs,
                 "seconds": seconds,
                 "compile_seconds": self._compile_seconds,
                 "steps_per_second": self._steps / seconds,
@@ -100,12 +101,9 @@ def monitoring(
     title = stack.stages[0].name
     if len(stack.runs) > 1:
         title += f" and {len(stack.runs) - 1} more"
-    with contextlib.ExitStack() as closing:
-        writers = []
-        for run in stack.runs:
-            folder = events / f"{run.stage.name}-seed{run.stage.seed}-{run.fingerprint[:6]}"
-            # `purge_step` hides the steps that a killed process logged after its last save.
-            writer = SummaryWriter(str(folder), purge_step=step + 1, flush_secs=10)
-            writers.append(closing.enter_context(writer))
-        show = closing.enter_context(progress_bar(title, step, stack.steps, visible))
-        yield Monitor(stack, notes, writers, show)
+    names = [f"{run.stage.name}-seed{run.stage.seed}-{run.fingerprint[:6]}" for run in stack.runs]
+    with (
+        open_events(events, names, step) as writing,
+        progress_bar(title, step, stack.steps, visible) as show,
+    ):
+        yield Monitor(stack, notes, writing, show)

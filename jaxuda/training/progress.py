@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterator
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 
+from jaxuda import hosts
+
 _SECONDS_BETWEEN_LINES = 15
 
 Show = Callable[[int, str], None]
@@ -17,7 +19,7 @@ Show = Callable[[int, str], None]
 def progress_bar(title: str, done: int, total: int, visible: bool) -> Iterator[Show]:
     """Gives a function that takes how much is done, and a status to show after the count."""
     console = Console(stderr=True)
-    if not visible:
+    if not (visible and hosts.is_first()):
         yield lambda done, status: None
     elif console.is_interactive or console.is_jupyter:
         title_column, status_column = (

@@ -1,17 +1,29 @@
-"""Holds back SIGTERM and Ctrl-C until the loop has saved."""
+"""Holds back SIGTERM and Ctrl-C until the loop has saved, on every host if any one gets it."""
 
 import contextlib
 import signal
 import threading
+from collections import deque
 from collections.abc import Callable, Iterator
 from types import FrameType
 
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from jaxuda import hosts
+from jaxuda.training.mesh import replicated
+
 _STOPPING = (signal.SIGTERM, signal.SIGINT)
+_LAG = 2  # A vote is read this many steps after it is cast, so that no step waits for it.
 
 
 @contextlib.contextmanager
-def deferred_stop() -> Iterator[Callable[[], bool]]:
-    """Gives a function that says whether a stop was asked for, and stops at the block's end."""
+def deferred_stop(mesh: Mesh) -> Iterator[Callable[[], bool]]:
+    """Gives a function that says whether a stop was asked for, and stops at the block's end.
+
+    Every host must call that function once in each step, and all get the same answer.
+    """
     received: list[int] = []
 
     def note(number: int, frame: FrameType | None) -> None:
@@ -23,9 +35,23 @@ def deferred_stop() -> Iterator[Callable[[], bool]]:
     in_main = threading.current_thread() is threading.main_thread()
     previous = {number: signal.signal(number, note) for number in _STOPPING if in_main}
     try:
-        yield lambda: bool(received)
+        yield _voting(received, mesh) if hosts.several() else lambda: bool(received)
+        first = max(hosts.from_each(received[0] if received else 0))
     finally:
         for number, handler in previous.items():
             signal.signal(number, signal.SIG_DFL if handler is None else handler)
-    if received:
-        raise KeyboardInterrupt if received[0] == signal.SIGINT else SystemExit(128 + received[0])
+    if first:
+        raise KeyboardInterrupt if first == signal.SIGINT else SystemExit(128 + first)
+
+
+def _voting(received: list[int], mesh: Mesh) -> Callable[[], bool]:
+    spread = NamedSharding(mesh, PartitionSpec(mesh.axis_names))
+    count = jax.jit(jax.numpy.sum, out_shardings=replicated(mesh))
+    counting: deque[jax.Array] = deque()
+
+    def vote() -> bool:
+        ballot = np.array([len(received)], np.int32)
+        counting.append(count(jax.make_array_from_callback((mesh.size,), spread, lambda _: ballot)))
+        return len(counting) > _LAG and bool(counting.popleft())
+
+    return vote

@@ -36,12 +36,23 @@ class Schedule:
 
 @dataclass(frozen=True)
 class Result:
-    """A finished stage. Its fingerprint stands for the rest."""
+    """A finished stage. Its fingerprint stands for the rest.
+
+    Its arrays are read when they are used, because a sweep's would not all fit in memory.
+    """
 
     fingerprint: str
-    params: Params = field(compare=False, repr=False)
-    summary: dict[str, Any] = field(compare=False)
-    outputs: Mapping[str, Inferred] = field(default_factory=dict, compare=False, repr=False)
+    summary: dict[str, Any] = field(default_factory=dict, compare=False)
+    read_params: Callable[[], Params] = field(default=dict, compare=False, repr=False)
+    read_outputs: Callable[[], dict[str, Inferred]] = field(default=dict, compare=False, repr=False)
+
+    @property
+    def params(self) -> Params:
+        return self.read_params()
+
+    @property
+    def outputs(self) -> dict[str, Inferred]:
+        return self.read_outputs()
 
 
 @dataclass(frozen=True)

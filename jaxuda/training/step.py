@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import optax
-from jax.sharding import Mesh
+from jax.sharding import Mesh, PartitionSpec
 from jaxtyping import Array, Bool, Int, PRNGKeyArray
 
 from jaxuda.models.backbone import Model
 from jaxuda.models.peft import Params
-from jaxuda.training import mesh as meshes
 from jaxuda.training.forward import Forward
+from jaxuda.training.mesh import RUN, by_run_and_weight
 from jaxuda.training.stage import Batches, Loss, Scalar, Schedule
 
 
@@ -109,10 +109,25 @@ def train_step(
 @functools.cache
 def stacked_step(model: Model, loss: Loss, mesh: Mesh) -> jax.stages.Wrapped:
     """`train_step` for a stack: all but the frozen weights have a leading axis of runs."""
-    step = jax.vmap(functools.partial(train_step, model, loss), in_axes=(0, None, 0, 0))
-    return jax.jit(step, donate_argnums=0, out_shardings=meshes.by_run(mesh))
+    mapped = jax.vmap(functools.partial(train_step, model, loss), in_axes=(0, None, 0, 0))
+    if mesh.shape[RUN] > 1:
+        # Left to itself, the compiler may share work between runs, and pay for it in traffic.
+        own, shared = PartitionSpec(RUN), PartitionSpec()
+        specs: dict[str, Any] = {"in_specs": (own, shared, own, own), "out_specs": own}
+        mapped = jax.shard_map(mapped, mesh=mesh, axis_names={RUN}, check_vma=False, **specs)
+
+    def step(*arguments: Any) -> tuple[State, Metrics]:
+        with jax.sharding.use_abstract_mesh(mesh.abstract_mesh):
+            return _laid_out(mapped(*arguments), mesh)
+
+    return jax.jit(step, donate_argnums=0)
 
 
 @functools.cache
 def stacked_init(mesh: Mesh) -> jax.stages.Wrapped:
-    return jax.jit(jax.vmap(init_state), out_shardings=meshes.by_run(mesh))
+    return jax.jit(lambda *parts: _laid_out(jax.vmap(init_state)(*parts), mesh), donate_argnums=0)
+
+
+def _laid_out(stacked: Any, mesh: Mesh) -> Any:
+    shardings = jax.tree.map(lambda x: by_run_and_weight(mesh, x.shape), stacked)
+    return jax.lax.with_sharding_constraint(stacked, shardings)

@@ -1,6 +1,5 @@
 import io
 import json
-import logging
 import shutil
 
 import pandas as pd
@@ -9,13 +8,7 @@ import pytest
 from jaxuda.cli import main
 from tests.support.processes import adapt_flags, python
 
-
-@pytest.fixture(autouse=True)
-def leave_the_process_as_it_was(monkeypatch):
-    monkeypatch.setattr("jaxuda.cli.keep_freed_memory", lambda: None)
-    for attribute in ("handlers", "propagate", "level"):
-        logger = logging.getLogger("jaxuda")
-        monkeypatch.setattr(logger, attribute, getattr(logger, attribute))
+pytestmark = pytest.mark.usefixtures("command")  # Which leaves the process as it was.
 
 
 def test_adapt_then_predict_in_a_fresh_process_after_a_move(settings, files, tmp_path, capsys):
@@ -65,6 +58,13 @@ def test_a_config_file_runs_with_overrides_in_a_default_folder(settings, tmp_pat
         ("adapt --source a --target b --workdir run --seed 1 --config.seed=2", "given twice"),
         ("adapt --source {target} --target {target} --workdir {target}", "Cannot write"),
         ("--config quickstart --config.seed=1 --config.sweep.seeds=2,3", "Keep one"),
+        ("--config quickstart --config.report.baseline=mmd", "Unknown baseline 'mmd'"),
+        ("--config quickstart --config.mesh.coordinator=nowhere", "must be HOST:PORT"),
+        ("--config quickstart --workdir s3://bucket/run", "on a disk or at a gs://"),
+        ("report --workdir .", "no run folder"),
+        ("report --workdir . --config.seed=1", "cannot change seed"),
+        ("compile --config quickstart --topology 4x4", "written like v5e:4x4"),
+        ("compile --config quickstart --topology v5:4x4", "Did you mean 'v5"),
         ("predict --workdir run --input nowhere.csv", "nowhere.csv does not exist"),
         ("predict --workdir . --input {target}", "no run folder"),
         ("predict --workdir . --input {target} --output {target}", "overwrite the input"),

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 import jaxuda
-from jaxuda.experiments.guard import locked
+from jaxuda.experiments.lock import locked
 from tests.support.compare import contents
 from tests.support.processes import adapt_flags, python
 
@@ -111,7 +111,8 @@ def test_a_sweep_grows_and_each_cell_is_a_run_folder_of_its_own(finished, settin
     folder, swept = tmp_path / "sweep", settings | {"sweep.methods": ["source_only", "feuda"]}
     jaxuda.run(swept, folder)
     before = contents(folder)
-    del before[folder / "config.json"]
+    for path in (folder / "config.json", *(folder / "report").iterdir()):
+        del before[path]
     runs = jaxuda.run(swept | {"sweep.seeds": [0, 1]}, folder)
     assert [(run["method"], run["seed"]) for run in runs] == [
         (method, seed) for method in ("source_only", "feuda") for seed in (0, 1)

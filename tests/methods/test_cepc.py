@@ -76,7 +76,8 @@ def test_scores_are_compared_as_logarithms(name):
     rng = np.random.default_rng(0)
     vectors = [scale * rng.normal(size=(2, 9, 4)) for scale in (0.01, 0.02)]
     results = [
-        Result("", {}, {}, {"source": Inferred(s, s), "target": Inferred(t, t)}) for s, t in vectors
+        Result("", read_outputs={"source": Inferred(s, s), "target": Inferred(t, t)}.copy)
+        for s, t in vectors
     ]
     costs = np.array([naive.transformation_cost(*pair, name == "released") for pair in vectors])
     terms = cost_terms(results, RECIPES[name])
@@ -103,7 +104,7 @@ def test_the_chosen_stages_decide_the_encoders_the_teachers_and_their_labels(ber
         target = np.where(near, 0.0, 5.0)[:, None] if "lambda" in name else np.eye(8, 1)
         scores = np.eye(2)[labels(good.get(name, "1" * 8))[0, 0]]
         outputs = {"source": Inferred(np.eye(4, 1), None), "target": Inferred(target, scores)}
-        return Result("", {"heads": dict.fromkeys("01234")}, {}, outputs)
+        return Result("", {}, lambda: {"heads": dict.fromkeys("01234")}, outputs.copy)
 
     stages = next(plan)
     for _ in range(2):

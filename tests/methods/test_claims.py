@@ -116,7 +116,7 @@ def test_mmd_is_summed_over_layers_and_traded_against_classification(tmp_path):
 
 def test_two_phase_mmd_classifies_from_where_aligning_ended(backbone):
     plan = plan_for(task_for(backbone, "mmd", {"alignment.mix": "two_phase"}))
-    [first], aligned = next(plan), Result("aligned", {}, {})
+    [first], aligned = next(plan), Result("aligned")
     value, terms = loss_at(first, backbone.frozen, 0.9)
     assert value == terms["divergence"]
     [second] = plan.send([aligned])
@@ -185,7 +185,7 @@ def test_task_vectors_add_the_targets_language_and_take_away_the_sources(gpt2):
             set(gpt2.tokenizer.ids(f" {place}")) <= tokens for place in ("kitchen", "concert")
         ]
         value = {(False, False): 1.0, (True, False): 10.0, (False, True): 100.0}[tuple(places)]
-        return Result("", {"weight": value}, {})
+        return Result("", read_params=lambda: {"weight": value})
 
     with pytest.raises(StopIteration) as end:
         plan.send([result(stage) for stage in stages])

@@ -55,18 +55,21 @@ def test_each_layers_mean_state_with_adapters_matches_hooks_in_pytorch(pretraine
         assert relative_error([layer[i] for layer in ours], expected) < 1e-4
 
 
-def test_rematerialising_changes_no_gradient_even_with_dropout(pretrained):
+def test_rematerialising_and_scanning_change_no_gradient_even_with_dropout(pretrained):
     backbone = load_backbone(pretrained)
     model = dataclasses.replace(backbone.model, peft="lora")
     params = tiny.trained_params(model, backbone.frozen)
     batch = BATCH if pretrained.family == "bert" else tiny.pack(tiny.random_examples(7))
 
-    def gradient(remat):
-        run = dataclasses.replace(model, remat=remat)
+    def gradient(**how):
+        run = dataclasses.replace(model, **how)
         return jax.grad(lambda p: run(backbone.frozen, p, batch, jax.random.key(0)).nll.mean())
 
-    assert "remat" in str(jax.make_jaxpr(gradient(True))(params))
-    assert relative_error(*(jax.jit(gradient(remat))(params) for remat in (True, False))) < 1e-5
+    plain = jax.jit(gradient())(params)
+    for how in ({"remat": True}, {"remat": True, "scan": True}):
+        program = str(jax.make_jaxpr(gradient(**how))(params))
+        assert all(word in program for word in how)
+        assert relative_error(jax.jit(gradient(**how))(params), plain) < 1e-5
 
 
 @pytest.mark.parametrize("kind", ["ia3", "lora", "none"])

@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from jaxuda.config.schema import ModelConfig
 from jaxuda.data.examples import Examples
 from jaxuda.data.packing import Widths, fill_rows
 from jaxuda.models.backbone import load_backbone
@@ -70,7 +71,7 @@ def test_bfloat16_is_about_as_accurate_as_pytorchs_and_trains_in_float32(backbon
     from benchmarks.peer import Peer
 
     examples = tiny.random_examples(40)
-    half = load_backbone(find_pretrained(str(tiny_folder)), "bfloat16")
+    half = load_backbone(find_pretrained(str(tiny_folder)), ModelConfig(dtype="bfloat16"))
     (scores, _, grads), (exact_scores, _, exact_grads) = (
         outputs_and_grads(one, tiny.pack(examples)) for one in (half, backbone)
     )
@@ -94,7 +95,7 @@ def test_a_real_model_matches_its_preset_and_holds_up_in_bfloat16():
     assert full.model.config == PRESETS["google/flan-t5-small"]
     prompt = Prompt(full.tokenizer, ["negative", "positive"], "", {}, 64)
     batch = tiny.pack(prompt.unlabelled(list(tiny.reviews("kitchen").text[:16])), (128, 24))
-    half = dataclasses.replace(full.model, dtype="bfloat16")
+    half = dataclasses.replace(full.model, dtype=ModelConfig(dtype="bfloat16"))
     rounded = jax.tree.map(lambda x: x.astype(jnp.bfloat16), full.frozen)
     ours = jax.jit(half)(rounded, half.init(rounded, 0), batch).scores
     assert (

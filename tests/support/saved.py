@@ -6,7 +6,7 @@ from tests.support import tiny, tiny_bert, tiny_gpt2
 _FAMILIES = {
     "t5": (tiny, "T5ForConditionalGeneration", {"num_layers": 2, "num_decoder_layers": 3}),
     "gpt2": (tiny_gpt2, "GPT2LMHeadModel", {"n_layer": 2}),
-    "bert": (tiny_bert, "BertForPreTraining", {"num_hidden_layers": 2}),
+    "bert": (tiny_bert, "BertForPreTraining", {"num_hidden_layers": 3}),
 }
 
 

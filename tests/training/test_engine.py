@@ -14,6 +14,7 @@ from jaxuda.training.checkpoints import Checkpoints
 from jaxuda.training.engine import Engine
 from jaxuda.training.fingerprint import fingerprint
 from jaxuda.training.monitor import Monitor
+from jaxuda.training.rounds import Rounds
 from jaxuda.training.stacking import Run, Stack
 from jaxuda.training.stage import Trained
 from tests.support import tiny
@@ -74,7 +75,7 @@ def test_a_stage_starts_from_its_parent_with_a_fresh_optimiser(backbone, tmp_pat
         assert relative_error(change(child.params), change(parent.params)) < 1e-4
         return Trained(backbone.model, child.params)
 
-    [(_, finished)] = engine(tmp_path, backbone).follow([plan()])
+    [(_, finished)] = Rounds([plan()]).follow(engine(tmp_path, backbone).run)
     assert [summary["steps"] for summary in finished.stages] == [8, 3]
 
 
@@ -126,7 +127,8 @@ def test_a_loss_that_is_not_finite_stops_and_keeps_the_last_good_checkpoint(
     assert isinstance(failure, DivergedError)
     assert "not finite at step 6 of test" in str(failure)
     assert len(steps_taken) == 6
-    assert not (tmp_path / "stages").exists()
+    [again] = engine(tmp_path, backbone).run([broken])
+    assert (str(again), len(steps_taken)) == (str(failure), 6)
 
     name = fingerprint(backbone.revision, broken)
     with Checkpoints(tmp_path / "checkpoints", [name]) as saves:

@@ -23,7 +23,7 @@ def test_whatever_decides_a_result_changes_the_fingerprint(backbone):
         stage(backbone, seed=1),
         stage(backbone, rate=0.02),
         stage(backbone, weight=2.0),
-        stage(backbone, start=Result("parent", {}, {})),
+        stage(backbone, start=Result("parent")),
         dataclasses.replace(base, loss=supervised_loss),
         dataclasses.replace(base, streams=other_data),
         dataclasses.replace(base, model=dataclasses.replace(base.model, dtype="bfloat16")),

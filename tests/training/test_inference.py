@@ -15,9 +15,9 @@ def test_every_row_is_scored_once_and_in_order(backbone, monkeypatch, count, cho
     examples = examples.with_values(label=np.zeros(count, np.int32))
     model, params = backbone.model, tiny.trained_params(backbone.model, backbone.frozen)
     mesh = make_mesh(jax.devices()[:devices])
-    compiled = inference._predict._cache_size()
+    compiled = inference._predictor(model, mesh)._cache_size()
     ours = inference.infer(model, backbone.frozen, params, examples, mesh).scores
-    assert inference._predict._cache_size() <= compiled + 1
+    assert inference._predictor(model, mesh)._cache_size() <= compiled + 1
 
     unpacked = fill_rows(examples, [[i] for i in range(count)], Widths(*examples.longest()), count)
     np.testing.assert_allclose(ours, jax.jit(model)(backbone.frozen, params, unpacked).scores, 1e-5)

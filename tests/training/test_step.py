@@ -8,28 +8,33 @@ import jax
 import numpy as np
 import pytest
 
+from jaxuda.config.schema import MeshConfig, ModelConfig
 from jaxuda.data.sampling import Sampler
 from jaxuda.methods.source_only import supervised_loss
 from jaxuda.models.backbone import load_backbone
 from jaxuda.models.hub import find_pretrained
+from jaxuda.training.collectives import collectives
 from jaxuda.training.mesh import make_mesh
-from jaxuda.training.stacking import Run, Stack, runs_that_fit
+from jaxuda.training.sizing import capacity, size_step
+from jaxuda.training.stacking import Run, Stack
 from jaxuda.training.stage import Schedule
 from jaxuda.training.step import train_step
+from jaxuda.training.transfers import put_weights
 from tests.support.compare import change, relative_error
 from tests.support.stages import stage
 
 
-def stack_of(stages, devices=1):
-    return Stack([Run("", one) for one in stages], jax.devices()[:devices])
+def stack_of(stages, devices=1, fsdp=1):
+    return Stack([Run("", one) for one in stages], jax.devices()[:devices], fsdp)
 
 
-def train(backbone, stages, devices=1, update=None):
+def train(backbone, stages, devices=1, update=None, fsdp=1):
     """Each run's losses, and its change of parameters."""
-    stack = stack_of(stages, devices)
+    stack = stack_of(stages, devices, fsdp)
+    frozen = put_weights(backbone.frozen, stack.mesh)
     state, feed, keys, losses = stack.first_state(backbone.frozen), stack.feed(), stack.keys(), []
     for step in range(stack.steps):
-        arguments = state, backbone.frozen, feed.load(step).batches, keys
+        arguments = state, frozen, feed.load(step).batches, keys
         state, metrics = (update or stack.step_function())(*arguments)
         losses.append(np.asarray(metrics["loss"]))
     changes = change(state.params)
@@ -67,8 +72,31 @@ def test_eight_devices_equal_one(backbone, stages, alone):
 
 
 def test_a_stack_on_eight_devices_equals_its_runs_alone(backbone, stages, alone):
-    assert dict(stack_of(stages, 8).mesh.shape) == {"run": 2, "data": 4}
+    assert dict(stack_of(stages, 8).mesh.shape) == {"run": 2, "data": 4, "fsdp": 1}
     assert_same_runs(train(backbone, stages, devices=8), alone)
+
+
+def test_spare_places_in_a_stack_change_nothing(backbone, stages, alone):
+    three = [*stages, stages[0]]
+    assert len(stack_of(three, 4).stages) == 4
+    assert_same_runs(train(backbone, three, devices=4), [*alone, alone[0]])
+
+
+def test_sharded_parameters_train_as_whole_ones_do_in_a_share_of_the_memory(backbone, stages):
+    model = dataclasses.replace(backbone.model, peft="none")
+    tuned = [dataclasses.replace(one, model=model) for one in stages]
+    sharded, whole = (train(backbone, tuned, 8, fsdp=4), train(backbone, tuned, 2))
+    for (losses, params), (their_losses, their_params) in zip(sharded, whole, strict=True):
+        np.testing.assert_allclose(losses, their_losses, rtol=1e-5)
+        assert relative_error(params, their_params) < 1e-5
+
+    stack = stack_of(tuned, 8, fsdp=4)
+    memory, program = size_step(stack, backbone.frozen)
+    unsharded = size_step(stack_of(tuned, 2), backbone.frozen).memory
+    assert memory.weights < 0.3 * unsharded.weights
+    assert memory.state < 0.3 * unsharded.state
+    moved = collectives(program.as_text(), stack.mesh.shape)
+    assert {one.axes for one in moved} == {("fsdp",)}
 
 
 def test_the_same_step_runs_under_pmap(backbone, stages, alone):
@@ -97,7 +125,7 @@ def test_the_devices_really_split_the_work_and_the_state_is_donated(backbone, st
 def test_training_follows_pytorch_with_clipping_on_the_trainable_tree_alone(tiny_folder):
     from benchmarks.peer import Peer
 
-    backbone = load_backbone(find_pretrained(str(tiny_folder)), dropout=0.0)
+    backbone = load_backbone(find_pretrained(str(tiny_folder)), ModelConfig(dropout=0.0))
     schedule = Schedule(steps=8, learning_rate=0.02, warmup_steps=2, clip_norm=0.05)
     ours = dataclasses.replace(
         stage(backbone), loss=supervised_loss, options=None, schedule=schedule
@@ -112,15 +140,26 @@ def test_training_follows_pytorch_with_clipping_on_the_trainable_tree_alone(tiny
     assert_same_runs([(our_losses, changes)], [(losses, change(peer.tuning.values()))])
 
 
-@pytest.mark.parametrize(("runs", "shape"), [(1, (1, 8)), (6, (2, 4)), (16, (8, 1))])
-def test_devices_go_to_runs_first(runs, shape):
-    assert make_mesh(jax.devices(), runs).devices.shape == shape
+@pytest.mark.parametrize(
+    ("runs", "fsdp", "shape"),
+    [
+        (1, 1, (1, 8, 1)),
+        (3, 1, (4, 2, 1)),
+        (15, 1, (8, 1, 1)),
+        (2, 2, (2, 2, 2)),
+        (5, 4, (2, 1, 4)),
+    ],
+)
+def test_devices_go_to_runs_first(runs, fsdp, shape):
+    assert make_mesh(jax.devices(), runs, fsdp).devices.shape == shape
 
 
 def test_more_memory_holds_more_runs(backbone, stages):
-    fit = functools.partial(runs_that_fit, Run("", stages[0]), backbone.frozen, jax.devices()[0])
+    runs, mesh = [Run("", one) for one in stages], make_mesh(jax.devices()[:2])
+    fit = functools.partial(capacity, runs, backbone.frozen, mesh, MeshConfig())
+    assert fit(memory=None) == 2
     assert fit(memory=1) == 1
-    assert 10 < fit(memory=2**30) == pytest.approx(fit(memory=2**31) / 2, abs=1)
+    assert 10 < fit(memory=2**30) == pytest.approx(fit(memory=2**31) / 2, abs=2)
 
 
 def test_a_subtree_can_have_its_own_rate(backbone):

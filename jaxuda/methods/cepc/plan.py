@@ -10,7 +10,7 @@ from jaxuda.data.examples import Examples
 from jaxuda.errors import UsageError
 from jaxuda.methods.cepc.objective import Pairing, cepc_loss
 from jaxuda.methods.cepc.recipes import RECIPES
-from jaxuda.methods.cepc.routing import Routing, capacity_terms, cost_terms
+from jaxuda.methods.cepc.routing import Routing, capacity_terms, cost_terms, stand_in_terms
 from jaxuda.methods.cepc.selection import alignment, pseudo_labels, select_lambdas
 from jaxuda.methods.source_only import classification
 from jaxuda.methods.task import Task
@@ -36,14 +36,19 @@ def cepc(task: Task) -> Plan:
     lambdas, aligned = yield from select_lambdas(task)
     distinct = list(dict.fromkeys(lambdas))
     encoders = tuple(distinct.index(weight) for weight in lambdas)
-    ensemble = Ensemble((*encoders, *range(len(distinct))))
+    if task.rehearsal and not config.given_lambdas:  # The costliest outcome of the search.
+        encoders = tuple(range(len(lambdas)))
+    ensemble = Ensemble((*encoders, *range(max(encoders) + 1)))
 
-    cost = unused = np.zeros((len(lambdas), len(target)))
+    cost = capacity = np.zeros((len(lambdas), len(target)))
     if config.use_cost:
-        cost = cost_terms((yield _alone(task, target)), recipe)
-    routing = Routing(capacity_terms(aligned) if config.use_capacity else unused, cost)
+        alone = yield _alone(task, target)
+        cost = stand_in_terms(alone) if task.rehearsal else cost_terms(alone, recipe)
+    if config.use_capacity:
+        capacity = stand_in_terms(aligned) if task.rehearsal else capacity_terms(aligned)
+    routing = Routing(capacity, cost)
     taught = np.bincount(routing.teachers)
-    if taught.max() > _NEARLY_ALL * len(target):
+    if taught.max() > _NEARLY_ALL * len(target) and not task.rehearsal:
         teacher = task.sources[taught.argmax()].name
         logger.warning("CEPC makes %s the teacher of nearly every target text.", teacher)
     stored = np.array([pseudo_labels(result) for result in aligned])

@@ -39,5 +39,11 @@ def cost_terms(alone: Sequence[Result], recipe: Recipe) -> Terms:
     return (costs.max() if recipe.relative_cost else 1) / costs
 
 
+def stand_in_terms(results: Sequence[Result]) -> Terms:
+    """For a rehearsal, whose vectors are random and not worth the work."""
+    return np.array([_vectors(result)[1][:, 0] for result in results], np.float64)
+
+
 def _vectors(result: Result) -> tuple[np.ndarray, np.ndarray]:
-    return result.outputs["source"].features, result.outputs["target"].features
+    outputs = result.outputs
+    return outputs["source"].features, outputs["target"].features

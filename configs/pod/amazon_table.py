@@ -1,0 +1,22 @@
+"""FEUDA's Amazon table on 16 TPU v5e chips, with up to 64 runs in a stack.
+
+python launch.py --config configs/pod/amazon_table.py --workdir gs://BUCKET/amazon_table
+
+Run that on every host. To check it with no TPU:
+    python launch.py compile --config configs/pod/amazon_table.py --topology v5e:4x4
+"""
+
+from pathlib import Path
+
+from ml_collections import ConfigDict
+
+import jaxuda
+
+
+def get_config() -> ConfigDict:
+    config = jaxuda.get_config(Path(__file__).parents[1] / "feuda/amazon_table.py")
+    config.mesh.distributed = True
+    config.model.dtype = "bfloat16"
+    config.model.remat = True
+    config.mesh.max_stack = 64
+    return config

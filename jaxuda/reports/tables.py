@@ -1,0 +1,146 @@
+"""The tables of a sweep: to read, and to compute with."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from jaxuda.evaluation.significance import Comparison
+from jaxuda.reports.markup import Sheet
+from jaxuda.reports.scoreboard import SOURCE, TARGET, Arm, Entry, Scoreboard, Spread
+
+METRIC_NAMES = {"accuracy": "accuracy", "f1": "F1", "macro_f1": "macro-F1"}
+UPPER_BOUND = "† An upper bound: it was trained or chosen with the target's labels."
+
+_SCORES = SOURCE, TARGET, "precision", "recall"
+_NONE = "-"
+
+
+def marked(arm: Arm, but: str = "") -> str:
+    return arm.name(but) + " †" * arm.upper_bound
+
+
+def sheets(board: Scoreboard) -> list[Sheet]:
+    """The summary comes first."""
+    sides = [side for side in (TARGET, SOURCE) if board.has(side) and len(board.pairs) > 1]
+    return [_summary(board), *(_by_pair(board, side) for side in sides)]
+
+
+def _summary(board: Scoreboard) -> Sheet:
+    scores = [score for score in _SCORES if board.has(score) or score == TARGET]
+    compared = {arm: board.comparison(arm) for arm in board.arms}
+    header = [
+        "Method",
+        *(s.capitalize() if s in (SOURCE, TARGET) else f"Target {s}" for s in scores),
+    ]
+    rows = [
+        [
+            marked(arm),
+            *(_cell(board.spread(arm, s), board.runs(arm) * (s == TARGET)) for s in scores),
+        ]
+        for arm in board.arms
+    ]
+    notes = [_about_cells(board)]
+    if any(compared.values()):
+        header += ["Difference", "95% interval", "Win/tie/loss", "Mann-Whitney p", "t-test p"]
+        rows = [row + _compared(compared[arm]) for row, arm in zip(rows, board.arms, strict=True)]
+        notes.append(
+            f"Differences are from {board.baseline}, on the target, paired over {board.unit}. "
+            "The interval is Student's, and leaves out the chance in which rows are scored. "
+            "The two tests are unpaired."
+        )
+    if not board.has(TARGET) and board.has(SOURCE):
+        notes.append("The target has no labels. A source score does not predict the target's.")
+    notes += [UPPER_BOUND] * any(arm.upper_bound for arm in board.arms)
+    where = board.pairs[0] if len(board.pairs) == 1 else f"the mean over {len(board.pairs)} pairs"
+    column = 1 + scores.index(TARGET)
+    bold = frozenset((1 + row, column) for row in _best(board, TARGET, None))
+    metric = METRIC_NAMES[board.metric]
+    return Sheet(f"{metric[0].upper()}{metric[1:]}: {where}", [header, *rows], bold, notes)
+
+
+def _by_pair(board: Scoreboard, side: str) -> Sheet:
+    places: list[str | None] = [*board.pairs, None]
+    rows = [["", *map(marked, board.arms)]]
+    for pair in places:
+        cells = (_cell(board.spread(arm, side, pair), board.runs(arm, pair)) for arm in board.arms)
+        rows.append([pair or "Mean", *cells])
+    bold = {
+        (1 + i, 1 + j)
+        for i, pair in enumerate(places)
+        for j in _best(board, side, pair) * (side == TARGET)
+    }
+    if len(board.arms) > len(places):  # The longer side goes down the page.
+        rows, bold = [list(row) for row in zip(*rows, strict=True)], {(j, i) for i, j in bold}
+    notes = [UPPER_BOUND] * any(arm.upper_bound for arm in board.arms)
+    title = f"{side.capitalize()} {METRIC_NAMES[board.metric]} by pair"
+    return Sheet(title, rows, frozenset(bold), notes)
+
+
+def _best(board: Scoreboard, side: str, pair: str | None) -> list[int]:
+    """The arms with the highest mean as it is printed, upper bounds apart."""
+    means = {
+        index: round(spread.mean, 1)
+        for index, arm in enumerate(board.arms)
+        if not arm.upper_bound and (spread := board.spread(arm, side, pair))
+    }
+    return [
+        index for index, mean in means.items() if len(means) > 1 and mean == max(means.values())
+    ]
+
+
+def _about_cells(board: Scoreboard) -> str:
+    if len(board.seeds) == 1:
+        return "In percent, from one seed."
+    return f"In percent: the mean ± the standard deviation over {len(board.seeds)} seeds."
+
+
+def _cell(spread: Spread | None, runs: Sequence[Entry]) -> str:
+    text = _NONE if spread is None else f"{spread.mean:.1f}"
+    if spread and spread.deviation is not None:
+        text += f" ± {spread.deviation:.1f}"
+    missing = Counter(run.status for run in runs if run.status != "finished")
+    return " ".join([text, *(f"({count} {status})" for status, count in missing.items())])
+
+
+def _compared(found: Comparison | None) -> list[str]:
+    if found is None:
+        return [""] * 5
+    interval = "{:+.1f} to {:+.1f}".format(*found.interval) if found.interval else _NONE
+    tests = (
+        _NONE if p is None else "< 0.001" if p < 0.001 else f"{p:.3f}"
+        for p in (found.mann_whitney_p, found.t_test_p)
+    )
+    record = f"{found.wins}/{found.ties}/{found.losses}"
+    return [f"{found.difference:+.1f}", interval, record, *tests]
+
+
+def table_records(board: Scoreboard) -> list[dict[str, Any]]:
+    """For each arm, a record for each pair and, with an empty pair, one for their mean."""
+    records = []
+    places: list[str | None] = [*board.pairs, *[None] * (len(board.pairs) > 1)]
+    for arm in board.arms:
+        for pair in places:
+            statuses = Counter(run.status for run in board.runs(arm, pair))
+            record = _identity(board, arm) | {"pair": pair}
+            record |= {status: statuses[status] for status in ("finished", "failed", "unfinished")}
+            for score in filter(board.has, _SCORES):
+                mean, deviation = board.spread(arm, score, pair) or (None, None)
+                record |= {f"{score}_mean": mean, f"{score}_std": deviation}
+            if (found := board.comparison(arm, pair)) and (rival := board.rival(arm)):
+                fields = found._asdict()
+                low, high = fields.pop("interval") or (None, None)
+                record |= {"baseline": rival.name(), **fields, "low": low, "high": high}
+            records.append(record)
+    return records
+
+
+def run_records(board: Scoreboard) -> list[dict[str, Any]]:
+    return [
+        _identity(board, e.arm) | {"pair": e.pair, "seed": e.seed, "status": e.status} | e.scores
+        for e in board.entries
+    ]
+
+
+def _identity(board: Scoreboard, arm: Arm) -> dict[str, Any]:
+    about = {"upper_bound": arm.upper_bound, "metric": board.metric}
+    return {"method": arm._replace(settings=()).name(), **dict(arm.settings), **about}

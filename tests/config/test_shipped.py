@@ -1,0 +1,47 @@
+"""Every shipped config, shrunk to a tiny model and tiny data."""
+
+import re
+
+import pytest
+
+import jaxuda
+from jaxuda.config.checking import flatten, freeze
+from jaxuda.config.files import SHIPPED
+from jaxuda.experiments.sweep import cells
+from jaxuda.models.backbone import PRESETS
+from tests.support.processes import ROOT
+
+NAMES = sorted(p.relative_to(SHIPPED).with_suffix("").as_posix() for p in SHIPPED.rglob("*.py"))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", NAMES)
+def test_it_runs(name, tiny_data, tiny_folder, gpt2_folder, bert_folder, tmp_path):
+    keys = flatten(jaxuda.get_config(name))
+    small = {"t5": tiny_folder, "gpt2": gpt2_folder, "bert": bert_folder}
+    keys["model.name"] = small[PRESETS[keys["model.name"]][0]]
+    if "model.name" in keys["sweep.grid"]:
+        keys["sweep.grid"] |= {"model.name": [keys["model.name"]]}
+    # One row holds a batch, so most configs share their compiled steps.
+    keys |= {"train.steps": 2, "train.batch_size": 2, "data.max_length": 48, "train.row_width": 96}
+    keys |= {"mesh.distributed": False, "mesh.fsdp": 1, "mesh.max_devices": 1, "mesh.max_stack": 1}
+    keys |= {key: keys[key][:1] for key in ("sweep.pairs", "sweep.seeds")}
+    keys["data.shots"] = keys["data.shots"] and 8
+
+    runs = jaxuda.run(keys, tmp_path)
+    assert len(runs) == len(cells(freeze(keys)))
+    assert all(run["target"]["rows"] > 0 for run in runs)
+    assert (tmp_path / "report/scores.png").is_file() == freeze(keys).is_sweep
+
+
+def test_the_docs_name_every_config_and_map_every_result_of_the_papers():
+    page = (ROOT / "docs/reproducing.md").read_text()
+    assert set(re.findall(r"`((?:feuda|cepc|pod)/\w+|quickstart)`", page)) == set(NAMES)
+    feuda, cepc = page.split("## CEPC")
+    # FEUDA's Table 7 and CEPC's Figure 1 hold no result.
+    for text, tables, figures in (
+        (feuda, {*range(1, 17)} - {7}, {1, 2, 3, 4, 5}),
+        (cepc, {1, 2, 3, 4}, {2}),
+    ):
+        assert {*map(int, re.findall(r"Table (\d+)", text))} >= tables
+        assert {*map(int, re.findall(r"Figure (\d+)", text))} >= figures

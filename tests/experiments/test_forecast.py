@@ -1,0 +1,60 @@
+from collections import Counter
+
+import pytest
+
+import jaxuda
+from jaxuda.config.checking import freeze
+from jaxuda.experiments.forecast import dry_run
+
+
+@pytest.fixture
+def no_hub(monkeypatch):
+    def download(*_, local_files_only, **__):
+        assert local_files_only
+        raise FileNotFoundError
+
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", download)
+
+
+def test_the_amazon_table_shares_its_stages_and_needs_no_model(
+    tiny_data, no_hub, command, tmp_path
+):
+    flags = "--config", "feuda/amazon_table", "--dry_run", "--workdir", tmp_path / "run"
+    status, printed, said = command(*flags)
+    lines = [line.split()[:3] for line in printed.splitlines()]
+    assert (status, "lengths are estimated" in said) == (0, True)
+    assert ["source_only", "60", "15"] in lines
+    assert ["feuda_language", "60", "30"] in lines
+    assert ["source_target", "60", "30"] in lines
+    assert "240 runs need 195 distinct stages" in printed
+    assert not (tmp_path / "run").exists()
+
+
+def test_it_foresees_the_very_stages_that_then_train(settings, tmp_path):
+    keys = settings | {"sweep.methods": ["source_only", "feuda"]}
+    before = dry_run(freeze(keys), tmp_path)
+    runs = jaxuda.run(keys, tmp_path)
+    assert Counter(s.name for s in before.stages) == Counter(
+        stage["name"] for run in runs for stage in run["stages"]
+    )
+    assert not any(stage.ended for stage in before.stages)
+
+    for path in tmp_path.glob("feuda*/metrics.json"):
+        path.unlink()
+    after = dry_run(freeze(keys | {"sweep.seeds": [0, 1]}), tmp_path)
+    assert [whole for _, whole in after.runs] == [True, False, False, False]
+    assert Counter(stage.ended for stage in after.stages) == {True: 3, False: 3}
+
+
+def test_cepc_is_taken_to_share_no_encoder(tiny_data, bert_folder, tmp_path):
+    def flops(**changes):
+        config = jaxuda.get_config("cepc/incident_cpu")
+        config.model.name = str(bert_folder)
+        config.data.max_length = 48
+        config.cepc.update(changes)
+        return {s.name: s.flops for s in dry_run(freeze(config), tmp_path).stages}
+
+    searched, shared = flops(lambdas=[1.0]), flops(given_lambdas=[1.0])
+    assert len(searched) == 3 + 3 + 1
+    # Three sources, and the target through three encoders or through one.
+    assert searched["cepc_paired"] / shared["cepc_paired"] == pytest.approx(6 / 4, rel=0.05)
