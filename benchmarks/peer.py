@@ -96,6 +96,7 @@ class Peer:
             for side in (examples.inputs, examples.answers)
         )
         labels = pad_sequence(answers, batch_first=True, padding_value=_IGNORED)
+        labels = labels.to(self.model.device)
         logits = self._continue(inputs, answers) if self._causal else self._decode(inputs, labels)
         nll = torch.nn.functional.cross_entropy(
             logits.flatten(0, 1), labels.flatten(), reduction="none"
@@ -104,11 +105,15 @@ class Peer:
 
     def _decode(self, inputs: list[torch.Tensor], labels: torch.Tensor) -> torch.Tensor:
         previous = self.model.prepare_decoder_input_ids_from_labels(labels)
-        return self.model(**_padded(inputs), decoder_input_ids=previous, use_cache=False).logits
+        return self.model(
+            **padded(inputs, labels.device), decoder_input_ids=previous, use_cache=False
+        ).logits
 
     def _continue(self, inputs: list[torch.Tensor], answers: list[torch.Tensor]) -> torch.Tensor:
         wholes = [torch.cat(pair) for pair in zip(inputs, answers, strict=True)]
-        states = self.model.transformer(**_padded(wholes), use_cache=False).last_hidden_state
+        states = self.model.transformer(
+            **padded(wholes, self.model.device), use_cache=False
+        ).last_hidden_state
         rows = zip(states, inputs, wholes, strict=True)
         before = [row[len(prompt) - 1 : len(whole) - 1] for row, prompt, whole in rows]
         return self.model.lm_head(pad_sequence(before, batch_first=True))
@@ -127,6 +132,6 @@ class Peer:
         return loss.item()
 
 
-def _padded(sequences: list[torch.Tensor]) -> dict[str, torch.Tensor]:
-    ids = pad_sequence(sequences, batch_first=True, padding_value=-1)
+def padded(sequences: list[torch.Tensor], device: object) -> dict[str, torch.Tensor]:
+    ids = pad_sequence(sequences, batch_first=True, padding_value=-1).to(device)
     return {"input_ids": ids.clamp(min=0), "attention_mask": ids >= 0}

@@ -1,5 +1,7 @@
 """What each command does with its flags."""
 
+import dataclasses
+import json
 import logging
 import sys
 from argparse import Namespace
@@ -9,6 +11,7 @@ from typing import Any
 
 from jaxuda import api, hosts, run_files
 from jaxuda.cli import forecasts
+from jaxuda.cli.speeds import speeds_text
 from jaxuda.cli.summary import summary
 from jaxuda.config.checking import freeze, override
 from jaxuda.config.files import get_config
@@ -88,6 +91,16 @@ def compile_(flags: Namespace) -> int:
     return 0 if all(step.fits for step in steps) else 1
 
 
+def bench(flags: Namespace) -> None:
+    config = freeze(override(get_config(flags.config), flags.changes))
+    from jaxuda.experiments.bench import Trial, bench
+
+    trial = Trial(**{field.name: getattr(flags, field.name) for field in dataclasses.fields(Trial)})
+    records = list(bench(config, trial))
+    if hosts.is_first():
+        print(json.dumps(records, indent=2) if flags.json else speeds_text(records))
+
+
 def predict(flags: Namespace) -> None:
     columns = {key: flags.changes.pop(key) for key in COLUMN_KEYS if key in flags.changes}
     if flags.changes:
@@ -119,4 +132,5 @@ COMMANDS: dict[str, Callable[[Namespace], int | None]] = {
     "predict": predict,
     "report": report,
     "compile": compile_,
+    "bench": bench,
 }

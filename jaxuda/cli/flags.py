@@ -1,12 +1,14 @@
 """The commands' flags. Imports nothing heavy."""
 
 import argparse
+import contextlib
 from collections.abc import Sequence
 from pathlib import Path
 
 from jaxuda import __version__
 from jaxuda.errors import UsageError
 
+_ON_A_CONFIG = ("bench", "compile")
 _KEY = "--config."
 _KEYS_HELP = "--config.KEY=VALUE sets any config key, as in --config.train.batch_size=16."
 _DRY_RUN_HELP = "list the runs, their distinct stages and their FLOPs, and train nothing"
@@ -29,7 +31,7 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     flags = parser.parse_args(plain)
     if flags.command is None and flags.config is None:
         parser.error("give --config FILE or a command. To see it work: --config quickstart")
-    if flags.command not in (None, "compile") and flags.config is not None:
+    if flags.command not in (None, *_ON_A_CONFIG) and flags.config is not None:
         parser.error(f"{flags.command} takes no --config FILE")
     if flags.command not in (None, "adapt") and flags.dry_run:
         parser.error(f"{flags.command} takes no --dry_run")
@@ -39,6 +41,17 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
 
 def _path(text: str) -> Path:
     return Path(text).expanduser()  # A shell leaves --flag=~/file as it is.
+
+
+def _count(text: str) -> int:
+    with contextlib.suppress(ValueError, OverflowError):
+        if (count := int(float(text))) >= 1:
+            return count
+    raise argparse.ArgumentTypeError(f"expected a number of 1 or more, not {text!r}")
+
+
+def _counts(text: str) -> list[int]:
+    return [_count(part) for part in text.split(",")]
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -61,7 +74,7 @@ def _parser() -> argparse.ArgumentParser:
         added = commands.add_parser(
             name, help=purpose, description=purpose, epilog=epilog, allow_abbrev=False
         )
-        if name != "compile":
+        if name not in _ON_A_CONFIG:
             added.add_argument("--workdir", metavar="DIR", required=True, help="the run folder")
         return added
 
@@ -101,15 +114,31 @@ def _parser() -> argparse.ArgumentParser:
     )
     report.add_argument("--metric", metavar="NAME", help="accuracy, f1 or macro_f1")
 
-    build = command(
-        "compile", "see if a config fits a TPU slice, with no TPU or weights", _KEYS_HELP
-    )
-    build.add_argument("--config", metavar="FILE", required=True, help="a file or a shipped name")
+    def sizing(name: str, purpose: str) -> argparse.ArgumentParser:
+        added = command(name, purpose, _KEYS_HELP)
+        added.add_argument(
+            "--config", metavar="FILE", required=True, help="a file or a shipped name"
+        )
+        added.add_argument(
+            "--stage", metavar="NAME", default="", help="only stages named like this"
+        )
+        added.add_argument("--json", action="store_true", help="print JSON in place of text")
+        return added
+
+    build = sizing("compile", "see if a config fits a TPU slice, with no TPU or weights")
     build.add_argument(
         "--topology", metavar="NAME", required=True, help="as in v5e:4x4 or v4:2x2x4"
     )
-    build.add_argument(
-        "--stage", metavar="NAME", default="", help="only the stages whose names hold this"
+
+    bench = sizing("bench", "measure the speed of a config's train steps")
+    bench.add_argument("--steps", metavar="N", type=_count, help="how many to time")
+    bench.add_argument(
+        "--runs", metavar="N,N", type=_counts, default=[1], help="stacked runs to try"
     )
-    build.add_argument("--json", action="store_true", help="print JSON in place of text")
+    bench.add_argument("--devices", metavar="N,N", type=_counts, default=[], help="counts to try")
+    bench.add_argument(
+        "--random_weights", action="store_true", help="even if the real ones are here"
+    )
+    bench.add_argument("--peak_flops", metavar="X", type=_count, help="of one device, as in 989e12")
+    bench.add_argument("--trace", metavar="DIR", type=_path, help="write a profiler trace there")
     return parser

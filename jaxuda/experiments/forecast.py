@@ -9,19 +9,15 @@ from typing import NamedTuple
 from jaxuda import run_files
 from jaxuda.config.schema import Config
 from jaxuda.data.benchmarks import load_problem
-from jaxuda.data.texts import joined
-from jaxuda.errors import UsageError, unknown
-from jaxuda.experiments.jobs import Job, jobs_of, pinned_revisions, revision_for
-from jaxuda.experiments.planning import Group, plan_groups
-from jaxuda.models.backbone import PRESETS, Backbone, outline, preset_outline
-from jaxuda.models.hub import find_pretrained
+from jaxuda.experiments.jobs import Job, jobs_of, pinned_revisions
+from jaxuda.experiments.rehearse import check_stage_name, rehearse
+from jaxuda.models.backbone import Backbone
 from jaxuda.training.collectives import Collective, collectives
 from jaxuda.training.mesh import job_mesh
-from jaxuda.training.rehearsal import Estimator, stand_in_result
+from jaxuda.training.rehearsal import Estimator
 from jaxuda.training.results import Results
 from jaxuda.training.sizing import Memory, TooLargeError, capacity, size_step
-from jaxuda.training.stacking import Run, Stack, form_stacks
-from jaxuda.training.stage import Result, Stage
+from jaxuda.training.stacking import Stack, form_stacks
 from jaxuda.training.topology import Topology
 
 logger = logging.getLogger(__name__)
@@ -63,11 +59,10 @@ def dry_run(config: Config, workdir: Path) -> DryRun:
     results, estimate = Results(workdir / run_files.STAGES), Estimator()
     whole = {job.folder: job.is_whole() for job in jobs}
     stages = []
-    for group in _groups(jobs, pinned_revisions(workdir), "cpu"):
-        rounds, askers = _rehearse(group)
-        ended = results.summaries(list(askers))
-        for run in (run for runs in rounds for run in runs):
-            theirs, stage = askers[run.fingerprint], run.stage
+    for group in rehearse(jobs, "cpu", pinned_revisions(workdir)):
+        ended = results.summaries(list(group.askers))
+        for run in group.runs:
+            theirs, stage = group.askers[run.fingerprint], run.stage
             done = run.fingerprint in ended or any(whole[job.folder] for job in theirs)
             stages.append(
                 Foreseen(stage.name, stage.schedule.steps, estimate(stage), len(theirs), done)
@@ -78,18 +73,15 @@ def dry_run(config: Config, workdir: Path) -> DryRun:
 def compile_steps(config: Config, topology: Topology, named: str = "") -> Iterator[Step]:
     """Each distinct step of the stages whose names hold `named`, stacked as on those chips."""
     mesh = job_mesh(config.mesh, topology.devices)
-    groups = _groups(jobs_of(config, load_problem, Path()), {}, "tpu")
-    rehearsed = [_rehearse(group)[0] for group in groups]
-    names = dict.fromkeys(run.stage.name for rounds in rehearsed for runs in rounds for run in runs)
-    if not any(named in name for name in names):
-        raise unknown("stage", named, names)
-    for group, rounds in zip(groups, rehearsed, strict=True):
+    groups = rehearse(jobs_of(config, load_problem, Path()), "tpu")
+    check_stage_name(groups, named)
+    for group in groups:
         frozen = group.backbone.frozen
         fitting = functools.partial(
             capacity, frozen=frozen, mesh=mesh, config=config.mesh, memory=topology.memory
         )
         alike: dict[Hashable, list[Stack]] = {}
-        for runs in rounds:
+        for runs in group.rounds:
             shapes = {run.shape for run in runs if named in run.stage.name}
             for members in form_stacks([run for run in runs if run.shape in shapes], fitting):
                 stack = Stack(members, [*mesh.devices.flat], config.mesh.fsdp)
@@ -112,49 +104,3 @@ def _compile(stacks: Sequence[Stack], backbone: Backbone, limit: int) -> Step:
     return Step(
         *about, memory, sum(memory) <= limit, "", collectives(program.as_text() or "", shape)
     )
-
-
-def _rehearse(group: Group) -> tuple[list[list[Run]], dict[str, list[Job]]]:
-    """The new stages of each round, and the runs that ask for each stage."""
-    rounds: list[list[Run]] = []
-    askers: dict[str, list[Job]] = {}
-
-    def pretend(stages: Sequence[Stage]) -> list[Result]:
-        asked = [Run.of(stage, group.backbone.revision) for stage in stages]
-        new: dict[str, Run] = {}
-        for run in asked:
-            if run.fingerprint not in askers:
-                new[run.fingerprint], askers[run.fingerprint] = run, []
-        rounds.append(list(new.values()))
-        return [stand_in_result(run) for run in asked]
-
-    for plan, finished in group.rounds.follow(pretend):
-        for summary in getattr(finished, "stages", ()):
-            askers[summary["fingerprint"]].append(group.owners[plan][0].job)
-    return rounds, askers
-
-
-def _groups(jobs: Sequence[Job], pinned: dict[str, str], platform: str) -> list[Group]:
-    def find(job: Job) -> Backbone:
-        options = job.config.model
-        revision, is_preset = revision_for(job.config, pinned), options.name in PRESETS
-        try:
-            files = find_pretrained(options.name, revision, weights=False, download=not is_preset)
-        except UsageError:
-            if not is_preset:
-                raise
-            logger.info("%s is not downloaded, so the texts' lengths are estimated.", options.name)
-            return preset_outline(options, _everything_said(jobs))
-        return outline(files, options)
-
-    return plan_groups(jobs, find, platform, rehearsal=True)
-
-
-def _everything_said(jobs: Sequence[Job]) -> Iterator[str]:
-    for job in jobs:
-        prompt, masking = job.config.prompt, job.config.masking
-        yield from (prompt.template, *prompt.label_words.values(), *job.problem.labels)
-        yield from (masking.instruction, masking.blank, masking.separator)
-    for problem in {id(job.problem): job.problem for job in jobs}.values():
-        for texts in (problem.target_texts, *(source.texts for source in problem.sources)):
-            yield from map(joined, texts)

@@ -69,7 +69,8 @@ def preset_outline(options: ModelConfig, texts: Iterable[str]) -> Backbone:
     """With none of the model's files. Its tokenizer is a stand-in that spells `texts`."""
     family, config = PRESETS[options.name]
     parts = _model_and_shapes(family, config, options)
-    return Backbone(options.name, options.name, stand_in_tokenizer(family, texts), *parts)
+    tokenizer = stand_in_tokenizer(family, texts, config.vocabulary)
+    return Backbone(options.name, options.name, tokenizer, *parts)
 
 
 def outline_key(options: ModelConfig) -> tuple[object, ...]:
@@ -89,6 +90,17 @@ def _model_and_shapes(
     dtype = _weight_dtype(options)
     shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, dtype), weight_shapes(config))
     return FAMILIES[family].model(config, options.dtype), shapes
+
+
+def with_random_weights(
+    backbone: Backbone, place: Callable[[np.ndarray], jax.Array] = jax.device_put
+) -> Backbone:
+    """Fills an outline for timing. They are small enough to keep every state finite."""
+    rng, weights = np.random.default_rng(0), {}
+    for path, leaf in flatten_dict(backbone.frozen).items():
+        noise = (rng.random(leaf.shape, np.float32) - 0.5) / np.float32(leaf.shape[-1] ** 0.5)
+        weights[path] = place((noise + (path[-1] == "scale")).astype(leaf.dtype))
+    return dataclasses.replace(backbone, frozen=unflatten_dict(weights))
 
 
 def with_weights(

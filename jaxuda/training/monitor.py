@@ -15,7 +15,7 @@ from jaxuda.training.stacking import Stack
 from jaxuda.training.step import Metrics
 from jaxuda.training.transfers import to_every_host
 
-_IN_FLIGHT = 2  # Enough to keep a device busy, and few enough to answer a signal soon.
+IN_FLIGHT = 2  # Enough to keep a device busy, and few enough to answer a signal soon.
 
 
 class Monitor:
@@ -44,8 +44,8 @@ class Monitor:
         """Takes a step's results, which may still be on their way. Copies nothing to the host."""
         self._counts += counts[: self._runs]
         self._unread.append(to_every_host(metrics))
-        if len(self._unread) > _IN_FLIGHT:
-            self._unread[-1 - _IN_FLIGHT]["loss"].block_until_ready()
+        if len(self._unread) > IN_FLIGHT:
+            self._unread[-1 - IN_FLIGHT]["loss"].block_until_ready()
 
     def log(self, step: int) -> None:
         """Reports the means since the last call."""

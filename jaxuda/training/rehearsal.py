@@ -65,15 +65,17 @@ class Estimator:
         self._per_step = functools.cache(_flops_a_step)
 
     def __call__(self, stage: Stage) -> float:
+        outputs = sum(sum(forward_flops(stage.model.config, x)) for x in stage.outputs.values())
+        return stage.schedule.steps * self.step(stage) + outputs
+
+    def step(self, stage: Stage) -> float:
         kind = stage.model, stage.loss, jax.tree.structure(stage.options), tuple(stage.streams)
         if kind not in self._passes:
             self._passes[kind] = trace_loss(stage)[1]
-        step = sum(
+        return sum(
             count * self._per_step(stage.model, stage.streams[name])
             for name, count in self._passes[kind].items()
         )
-        outputs = sum(sum(forward_flops(stage.model.config, x)) for x in stage.outputs.values())
-        return stage.schedule.steps * step + outputs
 
 
 def _flops_a_step(model: Any, stream: Stream) -> float:

@@ -1,0 +1,110 @@
+"""The stages that are timed, on a CPU with small models or on a GPU with the papers' shapes."""
+
+import functools
+import json
+import tempfile
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import safetensors.numpy
+from flax.traverse_util import flatten_dict
+
+import jaxuda
+from jaxuda.config.checking import freeze, override
+from jaxuda.config.schema import Config
+from jaxuda.data.benchmarks import load_problem
+from jaxuda.data.examples import Examples
+from jaxuda.experiments.bench import kinds_of_stage, runs_like
+from jaxuda.experiments.jobs import jobs_of
+from jaxuda.experiments.rehearse import rehearse
+from jaxuda.models.assembly import assemble
+from jaxuda.models.backbone import FAMILIES, PRESETS, Backbone, with_random_weights, with_weights
+from jaxuda.models.hub import find_pretrained
+from jaxuda.training.stage import Stage
+
+
+class Workload(NamedTuple):
+    paper: str  # The shipped config with the paper's model. The CPU's adds "_cpu" to its name.
+    stage: str
+    changes: dict[str, Any]
+    predicts: bool = False
+
+    def keys(self, large: bool) -> tuple[str, dict[str, Any]]:
+        changes = dict(self.changes)
+        if large:
+            changes["model.dtype"] = "bfloat16"
+            if changes.get("model.name") == _GPT2["model.name"]:
+                changes["model.name"] = "openai-community/gpt2-medium"
+        return self.paper + ("" if large else "_cpu"), changes
+
+    def config(self, large: bool) -> Config:
+        name, changes = self.keys(large)
+        return freeze(override(jaxuda.get_config(name), changes))
+
+
+_GPT2 = {"model.name": "distilbert/distilgpt2"}
+WORKLOADS = {
+    "masking": Workload("feuda/amazon", "feuda_language", {}),
+    "classification": Workload("feuda/amazon", "feuda_classification", {}),
+    "mmd": Workload("feuda/amazon", "mmd", {"method": "mmd"}),
+    "gpt2_language": Workload("feuda/amazon", "feuda_language", _GPT2),
+    "gpt2_classification": Workload("feuda/amazon", "feuda_classification", _GPT2),
+    "cepc_grid": Workload("cepc/incident", "lambda", {"cepc.lambdas": "1"}),
+    "cepc_final": Workload("cepc/incident", "paired", {"cepc.lambdas": "1"}),
+    "t5_prediction": Workload("feuda/amazon", "source_only", {"method": "source_only"}, True),
+    "bert_prediction": Workload("cepc/incident", "source_only", {"method": "source_only"}, True),
+}
+
+
+class Prepared(NamedTuple):
+    backbone: Backbone  # An outline.
+    stage: Stage
+    scored: Examples  # Texts to predict: some of the source's, and some of the target's.
+
+
+def prepare(config: Config, stage: str, scored: int = 200) -> Prepared:
+    [job] = jobs = jobs_of(config, load_problem, Path())
+    [group] = rehearse(jobs, "cpu")
+    [run] = runs_like(kinds_of_stage(group, stage)[0], 1)
+    _, codec = assemble(group.backbone, config, job.problem.labels)
+    texts = job.problem.sources[0].texts[:scored] + job.problem.target_texts[:scored]
+    return Prepared(group.backbone, run.stage, codec.unlabelled(texts))
+
+
+def filled(outline: Backbone, random: bool) -> tuple[Backbone, Path]:
+    """With weights, and a folder from which transformers reads the same ones."""
+    if not random:
+        files = find_pretrained(outline.name)
+        return with_weights(outline, files), files.folder
+    backbone, family = with_random_weights(outline), PRESETS[outline.name][0]
+    folder, names = Path(_scratch().name, family), FAMILIES[family]
+    folder.mkdir(exist_ok=True)
+    (folder / "config.json").write_text(json.dumps(_raw_config(family, outline.model.config)))
+    tensors = {
+        names.hugging_face_name(path): np.ascontiguousarray(
+            np.asarray(x).T if path[-1] == "kernel" and names.transposed else x
+        )
+        for path, x in flatten_dict(backbone.frozen).items()
+    }
+    (folder / "model.safetensors").unlink(missing_ok=True)  # An earlier model may still map it.
+    safetensors.numpy.save_file(tensors, folder / "model.safetensors", {"format": "pt"})
+    return backbone, folder
+
+
+@functools.cache
+def _scratch() -> tempfile.TemporaryDirectory[str]:
+    return tempfile.TemporaryDirectory()
+
+
+def _raw_config(family: str, c: Any) -> dict[str, Any]:
+    if family == "t5":
+        sizes = {"d_model": c.width, "d_ff": c.hidden_width, "num_heads": c.heads}
+        sizes |= {"num_layers": c.encoder_layers, "decoder_start_token_id": 0}
+        sizes |= {"feed_forward_proj": "gated-gelu", "tie_word_embeddings": False}
+    elif family == "gpt2":
+        sizes = {"n_embd": c.width, "n_head": c.heads, "n_layer": c.layers}
+    else:
+        sizes = {"hidden_size": c.width, "intermediate_size": c.hidden_width}
+        sizes |= {"num_attention_heads": c.heads, "num_hidden_layers": c.layers}
+    return {"model_type": family} | sizes
