@@ -2,6 +2,7 @@
 
 import json
 import sys
+import zlib
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -81,6 +82,11 @@ def from_each(number: int) -> list[int]:
     from jax.experimental import multihost_utils
 
     return multihost_utils.process_allgather(np.uint32(number)).tolist()
+
+
+def agree(value: object) -> bool:
+    """Whether `value` prints alike on every host."""
+    return len(set(from_each(zlib.crc32(repr(value).encode())))) == 1
 
 
 def _broadcast(message: bytes) -> bytes:

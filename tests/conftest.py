@@ -96,6 +96,15 @@ def tiny_data(benchmark_folder, monkeypatch):
 
 
 @pytest.fixture
+def no_hub(monkeypatch):
+    def download(*_, local_files_only, **__):
+        assert local_files_only
+        raise FileNotFoundError
+
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", download)
+
+
+@pytest.fixture
 def command(monkeypatch, capsys):
     """Runs the command in this process, and gives its status, output and errors."""
     monkeypatch.setattr("jaxuda.cli.keep_freed_memory", lambda: None)

@@ -4,6 +4,7 @@ python launch.py --config configs/cepc/fixed_lambda.py
 
 For Figure 2b, add:
     --config.data.benchmark=illness --config.sweep.pairs=cancer,diabetes,parkinson,alzheimer
+    --workdir runs/fixed_lambda_illness
 """
 
 from pathlib import Path

@@ -4,6 +4,7 @@ python launch.py --config configs/cepc/meta_target.py
 
 On Illness, add:
     --config.data.benchmark=illness --config.sweep.pairs=cancer,diabetes,parkinson,alzheimer
+    --workdir runs/meta_target_illness
 """
 
 from pathlib import Path

@@ -4,6 +4,7 @@ python launch.py --config configs/cepc/tuning.py
 
 The other targets are cough, depression, fever and "heart attack". For MDDA's critic, add:
     --config.method=mdda --config.sweep.grid='{"alignment.critic_learning_rate": [1e-5, 1e-4]}'
+    --workdir runs/tuning_mdda
 """
 
 from pathlib import Path

@@ -17,6 +17,7 @@ def get_config() -> ConfigDict:
     config.data.benchmark = "amazon"
     config.data.source = ["apparel"]
     config.data.target = "MR"
+    config.data.positive_label = "positive"
     config.data.max_length = 256
 
     config.model.name = "google/t5-v1_1-base"

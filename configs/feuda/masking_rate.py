@@ -14,5 +14,5 @@ def get_config() -> ConfigDict:
     config = jaxuda.get_config(Path(__file__).with_name("amazon.py"))
     config.sweep.grid = {"masking.rate": [0.05, 0.15, 0.3, 0.6, 0.9]}
     config.sweep.seeds = [0, 1, 2]
-    config.report.baseline = "feuda, masking.rate=0.15"
+    config.report.baseline = "masking.rate=0.15"
     return config

@@ -17,6 +17,7 @@ def get_config() -> ConfigDict:
     config.data.benchmark = "mnli"
     config.data.source = ["travel"]
     config.data.target = "fiction"
+    config.data.positive_label = ""
     config.prompt.template = '{premise} Does it follow that "{hypothesis}"? Yes, no or maybe?'
     config.prompt.label_words = {"entailment": "Yes", "neutral": "Maybe", "contradiction": "No"}
     config.train.steps = 30_000

@@ -5,15 +5,16 @@ from typing import Any
 
 
 def summary(runs: Sequence[Mapping[str, Any]]) -> str:
-    rows = [["method", "seed", *runs[0]["swept"], "source", "target"]]
+    keys = list(dict.fromkeys(key for run in runs for key in run["swept"]))
+    rows = [["method", "seed", *keys, "source", "target"]]
     for run in runs:
         name = run["variant"] + ("*" if run["upper_bound"] else "")
         if "cepc" in run:
             name += f" ({run['cepc']['recipe']})"
-        settings = map(str, [run["seed"], *run["swept"].values()])
+        settings = map(str, [run["seed"], *(run["swept"].get(key, "") for key in keys)])
         rows.append([name, *settings, _scores(run.get("source")), _scores(run.get("target"))])
         for words, sides in run.get("masked", {}).items():
-            title = [f"  {words} words masked", *[""] * (1 + len(run["swept"]))]
+            title = [f"  {words} words masked", *[""] * (1 + len(keys))]
             rows.append([*title, _scores(sides.get("source")), _scores(sides.get("target"))])
     lines = aligned(rows)
     if any(run["upper_bound"] for run in runs):

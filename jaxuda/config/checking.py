@@ -6,7 +6,7 @@ from typing import Any
 
 import pydantic
 
-from jaxuda.config.schema import Config
+from jaxuda.config.schema import Config, DataConfig
 from jaxuda.errors import UsageError, unknown
 
 _SECTIONS = {f.name for f in dataclasses.fields(Config) if dataclasses.is_dataclass(f.type)}
@@ -31,29 +31,39 @@ def flatten(settings: Any) -> dict[str, Any]:
 def override(settings: Any, changes: Any) -> dict[str, Any]:
     """`settings` with `changes` on top. Setting a key that a sweep spans narrows the sweep."""
     flat, changes = flatten(settings), flatten(changes)
-    for key, swept in _SPANNED_BY.items():
+    new_grid = freeze({"sweep.grid": changes.get("sweep.grid", {})}).sweep.grid
+    for key, swept in (_SPANNED_BY | dict.fromkeys(new_grid, "sweep.grid")).items():
         if key in changes and changes.get(swept):
             raise UsageError(f"Both {key} and {swept} are given. Keep one of them.")
-    sweep = freeze({key: value for key, value in flat.items() if key.startswith("sweep.")}).sweep
+    before = freeze({k: v for k, v in flat.items() if k.startswith("sweep.") or k == "data.source"})
+    sweep, baseline = before.sweep, str(flat.get("report.baseline", ""))
     if "seed" in changes and sweep.seeds:
         flat["sweep.seeds"] = [changes["seed"]]
     if "method" in changes and (sweep.methods or sweep.variants):
-        name = changes["method"]
-        flat["sweep.variants"] = {name: sweep.variants[name]} if name in sweep.variants else {}
-        flat["sweep.methods"] = [] if name in sweep.variants else [name]
+        is_variant = changes["method"] in sweep.variants
+        name = changes.pop("method") if is_variant else changes["method"]
+        flat["sweep.variants"] = {name: sweep.variants[name]} if is_variant else {}
+        flat["sweep.methods"] = [] if is_variant else [name]
+        flat["report.baseline"] = baseline if "=" in baseline else ""
     if (sides := changes.keys() & {"data.source", "data.target"}) and sweep.pairs:
-        given = freeze({key: changes[key] for key in sides}).data
-        kept = [
-            (sources, target)
-            for sources, target in sweep.pairs
-            if given.source in ((), sources) and given.target in ("", target)
-        ]
-        if not kept and not given.target:
-            raise UsageError("No pair of sweep.pairs has that data.source. Give data.target too.")
-        flat["sweep.pairs"] = kept or [(given.source, given.target)]
+        flat["sweep.pairs"] = _narrow_pairs(before, freeze({k: changes[k] for k in sides}).data)
     if narrowed := {key: [changes[key]] for key in sweep.grid if key in changes}:
         flat["sweep.grid"] = sweep.grid | narrowed
+        if baseline.partition("=")[0] in narrowed:
+            flat["report.baseline"] = ""
     return flat | changes
+
+
+def _narrow_pairs(before: Config, given: DataConfig) -> list[Any]:
+    """The pairs that have the given sides or, if none has, the one that they make."""
+    kept = [
+        (sources, target)
+        for sources, target in before.sweep.pairs
+        if given.source in ((), sources) and given.target in ("", target)
+    ]
+    if not kept and not given.target:
+        raise UsageError("No pair of sweep.pairs has that data.source. Give data.target too.")
+    return kept or [(given.source or before.data.source, given.target)]
 
 
 def freeze(settings: Any) -> Config:

@@ -30,6 +30,15 @@ def _path(value: Any) -> Any:
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
+def _plain(value: Any) -> Any:
+    """What JSON can hold, in place of paths and NumPy's numbers."""
+    if hasattr(value, "items"):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [*map(_plain, value)]
+    return value.tolist() if hasattr(value, "tolist") else _path(value)
+
+
 def _pair(value: Any) -> Any:
     """From SOURCE:TARGET, A+B:TARGET, a bare TARGET, or (source or sources, target)."""
     if isinstance(value, str):
@@ -181,13 +190,14 @@ class MeshConfig(Section):
 @dataclass(frozen=True)
 class SweepConfig(Section):
     methods: Annotated[tuple[NameOrPath, ...], BeforeValidator(_listed)] = ()
-    variants: Annotated[dict[str, dict[str, Any]], BeforeValidator(_literal)] = field(
-        default_factory=dict
-    )
+    variants: Annotated[
+        dict[str, dict[str, Any]], BeforeValidator(_plain), BeforeValidator(_literal)
+    ] = field(default_factory=dict)
     pairs: Annotated[tuple[Pair, ...], BeforeValidator(_listed)] = ()
     seeds: Annotated[tuple[Seed, ...], BeforeValidator(_listed)] = ()
     grid: Annotated[
         dict[str, Annotated[tuple[Any, ...], Field(min_length=1), BeforeValidator(_listed)]],
+        BeforeValidator(_plain),
         BeforeValidator(_literal),
     ] = field(default_factory=dict)
 

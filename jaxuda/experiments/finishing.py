@@ -2,7 +2,8 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any
+
+from jax.sharding import Mesh
 
 from jaxuda import hosts, run_files
 from jaxuda.classifier import Classifier, write_trained
@@ -11,17 +12,25 @@ from jaxuda.experiments.analyses import embedding_map, masked_scores
 from jaxuda.experiments.planning import Planned
 from jaxuda.experiments.scoring import score
 from jaxuda.experiments.upper_bounds import is_upper_bound
+from jaxuda.models.backbone import Backbone
 from jaxuda.storage import write_whole
 from jaxuda.training.rounds import Finished
 
 
 def finish(
-    run: Planned, done: Sequence[Finished], candidates: Sequence[Classifier], facts: dict[str, Any]
+    run: Planned,
+    done: Sequence[Finished],
+    backbone: Backbone,
+    mesh: Mesh,
+    record: run_files.Record,
+    truncated: dict[str, float],
 ) -> None:
-    """`done` and `candidates` have an entry for each task. `facts` go into the metrics."""
+    """`done` has an entry for each task."""
+    codec, columns = run.tasks[0].codec, run.problem.columns
+    candidates = [Classifier(backbone, codec, one.trained, mesh, record, columns) for one in done]
     folder, cell, config, problem = run.job.folder, run.job.cell, run.job.config, run.problem
     index = run.tasks[0].positive
-    positive = None if index is None else candidates[0].labels[index]
+    positive = None if index is None else codec.labels[index]
     progress, best, choice = config.train.progress, 0, {}
     on_target = [score(one, problem.target_test, positive, progress) for one in candidates]
     if config.data.best_source:
@@ -47,7 +56,8 @@ def finish(
         **choice,
         **({"masked": masked} if masked else {}),
         **done[best].trained.details,
-        **facts,
+        "truncated_share": truncated,
+        "devices": {"kind": mesh.devices.flat[0].device_kind, "count": mesh.size},
         "seconds": sum(stage[part] for stage in stages for part in parts),
         "stages": stages,
     }

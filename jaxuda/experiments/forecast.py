@@ -1,6 +1,7 @@
 """What a config would train, found with no weights: its stages, their cost, and their steps."""
 
 import functools
+import itertools
 import logging
 from collections.abc import Hashable, Iterator, Sequence
 from pathlib import Path
@@ -9,8 +10,10 @@ from typing import NamedTuple
 from jaxuda import run_files
 from jaxuda.config.schema import Config
 from jaxuda.data.benchmarks import load_problem
-from jaxuda.experiments.jobs import Job, jobs_of, pinned_revisions
+from jaxuda.experiments.guard import check_folders
+from jaxuda.experiments.jobs import Job, jobs_of, pinned_revisions, record_of
 from jaxuda.experiments.rehearse import check_stage_name, rehearse
+from jaxuda.experiments.reporting import check_baseline
 from jaxuda.models.backbone import Backbone
 from jaxuda.training.collectives import Collective, collectives
 from jaxuda.training.mesh import job_mesh
@@ -59,7 +62,13 @@ def dry_run(config: Config, workdir: Path) -> DryRun:
     results, estimate = Results(workdir / run_files.STAGES), Estimator()
     whole = {job.folder: job.is_whole() for job in jobs}
     stages = []
-    for group in rehearse(jobs, "cpu", pinned_revisions(workdir)):
+    check_baseline(config)
+    groups, records = rehearse(jobs, "cpu", pinned_revisions(workdir)), {}
+    for backbone, _, askers in groups:
+        for job in itertools.chain(*askers.values()):
+            records[job.folder] = record_of(job, backbone.name, backbone.revision)
+    check_folders(workdir, {workdir: run_files.Record(config, "", "", {})} | records)
+    for group in groups:
         ended = results.summaries(list(group.askers))
         for run in group.runs:
             theirs, stage = group.askers[run.fingerprint], run.stage

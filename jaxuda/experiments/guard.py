@@ -1,6 +1,6 @@
 """Keeps a run folder to one experiment."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +12,30 @@ from jaxuda.experiments.sweep import cells
 from jaxuda.run_files import Record
 
 # Keys that no weight depends on. Data and models count by their content, wherever they are.
-_FREE = ("masking.at_inference", "mesh.", "model.remat", "model.scan", "report.", "sweep.")
 _LOGGING = ("train.checkpoint_every", "train.log_every", "train.progress")
-_PLACES = ("data.source", "data.target", "model.name", "model.revision")
+_FREE = (
+    "masking.at_inference",
+    "mesh.",
+    "model.remat",
+    "model.scan",
+    "report.",
+    "sweep.",
+    *_LOGGING,
+)
+PLACES = ("data.source", "data.target", "model.name", "model.revision")
 
 
-def check_free_for(folder: Path, record: Record) -> None:
+def check_folders(workdir: Path, records: Mapping[Path, Record]) -> None:
+    """`records` has what each folder is to hold, `workdir` included."""
+    for folder, record in records.items():
+        _check_free_for(folder, record)
+    if (workdir / run_files.CONFIG).exists():
+        renamed = _successors(run_files.read_record(workdir).config, records[workdir].config)
+        for old, new in renamed.items():
+            _check_free_for(workdir / old, records[workdir / str(new)])
+
+
+def _check_free_for(folder: Path, record: Record) -> None:
     """Refuses a folder unless it is unused, or holds this very experiment."""
     if not (folder / run_files.CONFIG).exists():
         run_files.check_unused(folder)
@@ -34,8 +52,7 @@ def check_free_for(folder: Path, record: Record) -> None:
         )
 
 
-def deciding_keys(config: Config, but: tuple[str, ...] = _PLACES) -> dict[str, Any]:
-    ignored = _FREE + _LOGGING + but
+def keys_but(config: Config, ignored: tuple[str, ...]) -> dict[str, Any]:
     return {key: value for key, value in flatten(config).items() if not key.startswith(ignored)}
 
 
@@ -44,12 +61,13 @@ def _differences(before: Record, now: Record) -> Iterator[str]:
         yield "sweep: only one of the two is a sweep"
         return
     if now.config.is_sweep:  # Each cell's own folder guards the rest.
-        if dropped := _dropped(before.config, now.config):
+        renamed = _successors(before.config, now.config)
+        if dropped := sorted(old for old, new in renamed.items() if new is None):
             more = f" and {len(dropped) - 5} more" * (len(dropped) > 5)
             yield f"sweep: it may grow, but no longer has {', '.join(dropped[:5])}{more}"
         return
-    old = deciding_keys(before.config)
-    for key, value in deciding_keys(now.config).items():
+    old = flatten(before.config)
+    for key, value in keys_but(now.config, _FREE + PLACES).items():
         if value != old[key]:
             yield f"{key}: was {old[key]!r}, is now {value!r}"
     if before.model_revision != now.model_revision:
@@ -65,9 +83,10 @@ def _differences(before: Record, now: Record) -> Iterator[str]:
             )
 
 
-def _dropped(before: Config, now: Config) -> list[str]:
-    """A sweep that gains an axis renames its cells, and loses none."""
+def _successors(before: Config, now: Config) -> dict[str, str | None]:
+    """For each cell whose name is gone, its new one: a sweep that gains an axis renames them."""
     new = cells(now)
     gone = {name: cell for name, cell in cells(before).items() if name not in new}
-    kept = [deciding_keys(cell.config, but=()) for cell in new.values()] if gone else []
-    return sorted(n for n, cell in gone.items() if deciding_keys(cell.config, but=()) not in kept)
+    wanted = {name: keys_but(cell.config, _FREE) for name, cell in gone.items()}
+    found = {name: keys_but(cell.config, _FREE) for name, cell in new.items()} if gone else {}
+    return {old: next((n for n in found if found[n] == keys), None) for old, keys in wanted.items()}

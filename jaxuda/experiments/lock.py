@@ -12,7 +12,7 @@ import filelock
 
 from jaxuda import hosts
 from jaxuda.errors import UsageError
-from jaxuda.storage import is_remote
+from jaxuda.storage import is_remote, write_whole
 
 logger = logging.getLogger(__name__)
 
@@ -25,7 +25,24 @@ def locked(folder: Path) -> Iterator[None]:
     with contextlib.ExitStack() as holding:
         lock = _leased if is_remote(folder) else _file_locked
         hosts.on_first(lambda: holding.enter_context(lock(folder)))
+        if hosts.several():
+            _check_shared(folder)
         yield
+
+
+def _check_shared(folder: Path) -> None:
+    probe = folder / hosts.on_first(lambda: f".seen-{uuid.uuid4().hex}")
+    hosts.on_first(write_whole, probe, b"")
+    for _ in range(5):  # A network file system may take a moment.
+        if all(seen := hosts.from_each(probe.exists())):
+            break
+        time.sleep(1)
+    hosts.on_first(probe.unlink)
+    if not all(seen):
+        raise UsageError(
+            f"Process {seen.index(0)} does not see the first one's run folder. Give a --workdir "
+            "on a file system that all hosts share, or at a gs:// address."
+        )
 
 
 def _taken(folder: Path) -> UsageError:

@@ -1,5 +1,6 @@
 """The stages that a config would train, found with no weights."""
 
+import dataclasses
 import logging
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -44,7 +45,8 @@ def rehearse(
             if not is_preset:
                 raise
             logger.info("%s is not downloaded, so the texts' lengths are estimated.", options.name)
-            return preset_outline(options, _everything_said(jobs))
+            stand_in = preset_outline(options, _everything_said(jobs))
+            return dataclasses.replace(stand_in, revision=revision or stand_in.revision)
         return outline(files, options)
 
     return [_follow(group) for group in plan_groups(jobs, find, platform, rehearsal=True)]

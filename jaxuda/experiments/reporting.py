@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from jaxuda import run_files
-from jaxuda.config.checking import freeze, override
+from jaxuda.config.checking import flatten, freeze, override
 from jaxuda.config.schema import Config
 from jaxuda.experiments.sweep import Cell, cells, label
 from jaxuda.experiments.upper_bounds import is_upper_bound
@@ -26,13 +26,13 @@ def read_board(workdir: Path, changes: Mapping[str, Any] | None = None) -> Score
             metrics, status = read_json(path), "finished"
         elif (workdir / name / run_files.FAILURE).exists():
             status = "failed"
-        entries += _entries(cell, status, metrics, config.report.metric)
+        entries += _entries(config, cell, status, metrics)
     return _board(config, entries)
 
 
 def check_baseline(config: Config) -> None:
     if config.report.baseline:
-        _board(config, [e for c in cells(config).values() for e in _entries(c, "", {}, "")])
+        _board(config, [e for c in cells(config).values() for e in _entries(config, c, "", {})])
 
 
 def write_report(workdir: Path, changes: Mapping[str, Any] | None = None) -> Scoreboard:
@@ -44,9 +44,10 @@ def write_report(workdir: Path, changes: Mapping[str, Any] | None = None) -> Sco
         "table.csv": as_csv(tables.table_records(board)),
         "runs.csv": as_csv(tables.run_records(board)),
     }
-    files = {name: text.encode() for name, text in texts.items()} | figures(board)
-    for name, content in files.items():
-        write_whole(workdir / run_files.REPORT / name, content)
+    for name, text in texts.items():
+        write_whole(workdir / run_files.REPORT / name, text.encode())
+    for name, picture in figures(board).items():
+        write_whole(workdir / run_files.REPORT / name, picture)
     return board
 
 
@@ -61,19 +62,19 @@ def _board(config: Config, entries: list[Entry]) -> Scoreboard:
     return Scoreboard(entries, config.report.metric, config.report.baseline or [*plain, usual][0])
 
 
-def _entries(cell: Cell, status: str, metrics: dict[str, Any], metric: str) -> Iterator[Entry]:
+def _entries(sweep: Config, cell: Cell, status: str, metrics: dict[str, Any]) -> Iterator[Entry]:
     """A run's own scores, then those with each kind of word masked at inference."""
-    config = cell.config
+    config, metric, flat = cell.config, sweep.report.metric, flatten(cell.config)
     settings = tuple((key, label(value)) for key, value in cell.swept.items())
+    fixed = tuple((key, label(flat[key])) for key in sweep.sweep.grid if key not in cell.swept)
     names_recipe = config.method == "cepc" and "cepc.recipe" not in cell.swept
-    notes = [config.cepc.recipe] * names_recipe
-    for words in (None, *config.masking.at_inference):
-        note = ", ".join(notes + [f"{words} words masked"] * bool(words))
+    recipe = config.cepc.recipe if names_recipe else ""
+    for words in ("", *config.masking.at_inference):
         found = metrics.get("masked", {}).get(words, {}) if words else metrics
         scores = {side: found[side][metric] for side in (SOURCE, TARGET) if side in found}
-        if metric == "f1" and TARGET in found and (positive := found[TARGET]["f1_of"]):
-            scores |= {
-                key: found[TARGET]["labels"][positive][key] for key in ("precision", "recall")
-            }
-        arm = Arm(cell.variant, settings, note, is_upper_bound(config))
-        yield Entry(arm, cell.pair, config.seed, status, {k: 100 * v for k, v in scores.items()})
+        if positive := metric == "f1" and TARGET in found and found[TARGET]["f1_of"]:
+            own = found[TARGET]["labels"][positive]
+            scores |= {"precision": own["precision"], "recall": own["recall"]}
+        arm = Arm(cell.variant, settings, is_upper_bound(config), recipe, words, fixed)
+        percent = {name: 100 * score for name, score in scores.items()}
+        yield Entry(arm, cell.pair, config.seed, status, percent, positive or None)

@@ -2,8 +2,7 @@
 
 import functools
 import logging
-import zlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +10,7 @@ from jaxuda import hosts, run_files
 from jaxuda.config.schema import Config
 from jaxuda.data.problem import Problem
 from jaxuda.errors import DivergedError, UsageError
-from jaxuda.experiments.guard import check_free_for, deciding_keys
+from jaxuda.experiments.guard import PLACES, check_folders, keys_but
 from jaxuda.experiments.jobs import Job, jobs_of, pinned_revisions, record_of, revision_for
 from jaxuda.experiments.lock import locked
 from jaxuda.experiments.reporting import check_baseline, write_report
@@ -37,8 +36,8 @@ def run_experiment(
             job.folder: record_of(job, models[job.folder].name, models[job.folder].revision)
             for job in jobs
         }
-        _check_hosts_agree(list(records.values()))
-        waiting = [jobs[index] for index in hosts.on_first(_unfinished, records, jobs)]
+        _check_hosts_agree(records.values())
+        waiting = [jobs[index] for index in hosts.on_first(_unfinished, workdir, records, jobs)]
         failures = []
         if waiting:
             # Imported late, so that a finished folder answers without loading JAX.
@@ -54,20 +53,19 @@ def run_experiment(
         return hosts.on_first(lambda: [read_json(job.folder / run_files.METRICS) for job in jobs])
 
 
-def _unfinished(records: Mapping[Path, Record], jobs: Sequence[Job]) -> list[int]:
-    for folder, record in records.items():
-        check_free_for(folder, record)
+def _unfinished(workdir: Path, records: Mapping[Path, Record], jobs: Sequence[Job]) -> list[int]:
+    check_folders(workdir, records)
     return [index for index, job in enumerate(jobs) if not job.is_whole()]
 
 
-def _check_hosts_agree(records: Sequence[Record]) -> None:
-    if not hosts.several():
-        return
-    described = [(deciding_keys(r.config), r.model_revision, r.checksums) for r in records]
-    first, *others = hosts.from_each(zlib.crc32(repr(described).encode()))
-    if differing := [host for host, digest in enumerate(others, 1) if digest != first]:
+def _check_hosts_agree(records: Iterable[Record]) -> None:
+    """Even a logging key decides when a host waits for the others."""
+    own = (*PLACES, "mesh.coordinator", "mesh.process_id", "sweep.")
+    if hosts.several() and not hosts.agree(
+        [(keys_but(r.config, own), r.model_revision, r.checksums) for r in records]
+    ):
         raise UsageError(
-            f"Process {differing[0]} has another config, model or data than process 0. "
+            "The processes differ in their config, model or data. "
             "Give every host the same command and the same files."
         )
 

@@ -31,11 +31,13 @@ class Cell(NamedTuple):
 def cells(config: Config) -> dict[str, Cell]:
     """Each run, by the name of its folder within the work folder."""
     if not config.is_sweep:
-        return {".": Cell(config, config.method, _pair_name(config), {})}
+        return {".": Cell(config, config.method, _pair_name(config, in_folders=False), {})}
     sweep = config.sweep
     _check_keys("sweep.grid", sweep.grid, _OWN_KEYS)
     shared = {key: value for key, value in flatten(config).items() if not key.startswith("sweep.")}
     pairs: list[dict[str, Any]] = [{"data.source": a, "data.target": b} for a, b in sweep.pairs]
+    files = {name for sources, target in sweep.pairs for name in (*sources, target)}
+    in_folders = len({PurePath(name).stem for name in files}) < len(files)
     found: dict[str, Cell] = {}
     for variant, changes in _variants(config).items():
         keys = sorted(sweep.grid.keys() - changes.keys())  # A variant's own value holds.
@@ -47,7 +49,7 @@ def cells(config: Config) -> dict[str, Cell]:
                 shared | changes | dict(zip(keys, values, strict=True)) | pair | {"seed": seed}
             )
             flat = flatten(own)
-            cell = Cell(own, variant, _pair_name(own), {key: flat[key] for key in keys})
+            cell = Cell(own, variant, _pair_name(own, in_folders), {key: flat[key] for key in keys})
             name = _folder_name(cell, with_pair=bool(pairs))
             if found.setdefault(name, cell) != cell:
                 raise UsageError(
@@ -82,9 +84,10 @@ def _check_keys(owner: str, changes: Mapping[str, Any], reserved: Mapping[str, s
             raise UsageError(f"{owner} cannot vary {key}, which holds for the whole sweep.")
 
 
-def _pair_name(config: Config) -> str:
+def _pair_name(config: Config, in_folders: bool) -> str:
     """A target alone stands for all the other domains as its sources."""
-    *sources, target = (PurePath(name).stem for name in (*config.data.source, config.data.target))
+    paths = map(PurePath, (*config.data.source, config.data.target))
+    *sources, target = (PurePath(p.parent.name * in_folders, p.stem).as_posix() for p in paths)
     return f"{'+'.join(sources)}→{target}" if sources else target
 
 
@@ -93,7 +96,7 @@ def _folder_name(cell: Cell, with_pair: bool) -> str:
     settings = (f"{key}={label(value)}" for key, value in cell.swept.items())
     whole = "-".join([cell.variant, *pair, f"seed{cell.config.seed}", *settings])
     name = re.sub(r"[^\w+=,.-]+", "_", whole).lstrip(".-")
-    if len(name.encode()) <= _LONGEST_NAME:
+    if name == whole.replace(" ", "_") and len(name.encode()) <= _LONGEST_NAME:
         return name
     start = name.encode()[:_LONGEST_NAME].decode(errors="ignore")
     return f"{start}-{zlib.crc32(whole.encode()):08x}"

@@ -9,7 +9,7 @@ from pathlib import Path
 from jax.sharding import Mesh
 
 from jaxuda import hosts, run_files
-from jaxuda.classifier import Classifier, load_onto
+from jaxuda.classifier import load_onto
 from jaxuda.config.schema import Config
 from jaxuda.data.domains import pool
 from jaxuda.data.prompts import Prompt
@@ -70,13 +70,8 @@ def _train_group(
             continue
         finished[folder][index] = outcome
         if len(finished[folder]) == len(run.tasks):
-            done = [one for _, one in sorted(finished.pop(folder).items())]
-            codec, about = run.tasks[0].codec, (mesh, records[folder], run.problem.columns)
-            candidates = [Classifier(backbone, codec, one.trained, *about) for one in done]
-            devices = {"kind": mesh.devices.flat[0].device_kind, "count": mesh.size}
-            finish(
-                run, done, candidates, {"truncated_share": truncated[folder], "devices": devices}
-            )
+            done = [finished[folder].pop(index) for index in range(len(run.tasks))]
+            finish(run, done, backbone, mesh, records[folder], truncated[folder])
     return list(failures.values())
 
 

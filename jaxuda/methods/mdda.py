@@ -77,9 +77,9 @@ def mdda(task: Task) -> Plan:
 
     distances, distilling = [], []
     for i, result in enumerate(adapted):
-        params = result.params
+        params = {part: tree for part, tree in result.params.items() if part != ENCODERS}
         source, target = (
-            np.asarray(critic(params[EXTRA], jnp.asarray(vectors)))
+            task.settled(np.asarray(critic(params[EXTRA], jnp.asarray(vectors))))
             for vectors in (encoded[i].values["vector"], result.outputs["target"].features)
         )
         distances.append(float(source.mean() - target.mean()))

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxuda import hosts
 from jaxuda.config.schema import Config
 from jaxuda.data.domains import Domain, pool
 from jaxuda.data.examples import Corpus, label_indices
@@ -49,6 +50,10 @@ class Task:
         """`alignment.weight`, or else the method's own."""
         given = self.config.alignment.weight
         return usual if given is None else given
+
+    def settled(self, values: np.ndarray) -> np.ndarray:
+        """For array work that decides a later stage, which each host might round differently."""
+        return np.array(hosts.on_first(values.tolist), values.dtype)
 
     def label_indices(self, source: Domain) -> np.ndarray:
         return label_indices(source.labels, self.codec.labels)

@@ -59,8 +59,8 @@ def _pairs(board: Scoreboard) -> Any:
 def _over_key(board: Scoreboard, key: str, sides: list[str]) -> Any:
     """Curves over numbers, as in both papers' Figure 2. Otherwise bars, as in FEUDA's Figure 3."""
     lines: dict[str, dict[str | None, Arm]] = {}
-    for arm in board.arms:
-        lines.setdefault(marked(arm, but=key), {})[dict(arm.settings).get(key)] = arm
+    for one in board.arms:
+        lines.setdefault(marked(one, but=key), {})[dict(one.settings).get(key)] = one
     values = list(dict.fromkeys(v for line in lines.values() for v in line if v is not None))
     if numeric := all(map(_is_number, values)):
         values.sort(key=float)
@@ -68,7 +68,9 @@ def _over_key(board: Scoreboard, key: str, sides: list[str]) -> Any:
     for axes, side in zip(panels, sides, strict=True):
         # An arm that the key does not vary stands at every value.
         series = {
-            name: [board.spread(line.get(v) or line[None], side) for v in values]
+            name: [
+                (arm := line.get(v) or line.get(None)) and board.spread(arm, side) for v in values
+            ]
             for name, line in lines.items()
         }
         level = [name for name, line in lines.items() if None in line]
@@ -137,6 +139,8 @@ def _figure(
 
     figure = Figure(figsize=(width, height), dpi=130, layout="constrained")
     bound = f"\n{UPPER_BOUND}" * any(arm.upper_bound for arm in board.arms)
+    if missing := sum(entry.status != "finished" for entry in board.entries):
+        title += f"\nWithout {missing} of {len(board.entries)} runs, which failed or are unfinished"
     figure.suptitle(title + bound, fontsize=10)
     [row] = figure.subplots(1, panels, squeeze=False)
     spread = f", ± the standard deviation of {len(board.seeds)} seeds" * (len(board.seeds) > 1)

@@ -16,13 +16,16 @@ class Arm(NamedTuple):
 
     variant: str
     settings: tuple[tuple[str, str], ...] = ()
-    note: str = ""
     upper_bound: bool = False
+    recipe: str = ""
+    masked: str = ""  # The kind of word that is masked at inference.
+    fixed: tuple[tuple[str, str], ...] = ()  # Swept keys that its variant sets.
 
     def name(self, but: str = "") -> str:
         """Without the swept key `but`."""
+        note = ", ".join(filter(None, (self.recipe, self.masked and f"{self.masked} words masked")))
         settings = (f"{key}={value}" for key, value in self.settings if key != but)
-        return ", ".join([self.variant + (f" ({self.note})" if self.note else ""), *settings])
+        return ", ".join([self.variant + (f" ({note})" if note else ""), *settings])
 
 
 class Entry(NamedTuple):
@@ -31,6 +34,7 @@ class Entry(NamedTuple):
     seed: int
     status: str  # "finished", "failed" or "unfinished".
     scores: dict[str, float]  # In percent: each side's, and any `precision` and `recall`.
+    positive: str | None = None  # The class that an F1 is of.
 
 
 class Spread(NamedTuple):
@@ -44,7 +48,7 @@ def _spread(values: Sequence[float]) -> Spread:
 
 class Scoreboard:
     def __init__(self, entries: Sequence[Entry], metric: str, baseline: str) -> None:
-        """`baseline` is a variant, or the whole name of one arm."""
+        """`baseline` is a variant, a swept KEY=VALUE, or the whole name of one arm."""
         self.entries, self.metric, self.baseline = entries, metric, baseline
         self.arms = list(dict.fromkeys(entry.arm for entry in entries))
         self.pairs = list(dict.fromkeys(entry.pair for entry in entries))
@@ -53,8 +57,9 @@ class Scoreboard:
         for entry in entries:
             self._cells[entry.arm, entry.pair].append(entry)
         known = [name for arm in self.arms for name in (arm.variant, arm.name())]
+        known += [f"{key}={value}" for arm in self.arms for key, value in arm.settings]
         if baseline not in known:
-            raise unknown("baseline", baseline, dict.fromkeys(known))
+            raise unknown("report.baseline", baseline, dict.fromkeys(known))
 
     @property
     def unit(self) -> str:
@@ -80,14 +85,19 @@ class Scoreboard:
         return Spread(mean, _spread(means).deviation if means else None)
 
     def rival(self, arm: Arm) -> Arm | None:
-        """The baseline at the same settings, as far as it has them."""
-        named = [other for other in self.arms if other.name() == self.baseline]
-        alike = [
-            other
-            for other in self.arms
-            if other.variant == self.baseline and set(other.settings) <= set(arm.settings)
-        ]
-        return next((found for found in (named or alike)[:1] if found != arm), None)
+        """The baseline, as like `arm` in all else as there is one."""
+        key, _, value = self.baseline.partition("=")
+        if any((key, value) in other.settings for other in self.arms):
+            variant, own = arm.variant, dict(arm.settings) | {key: value}
+        elif any(other.variant == self.baseline for other in self.arms):
+            variant, own = self.baseline, dict(arm.settings + arm.fixed)
+        else:
+            named = next(other for other in self.arms if other.name() == self.baseline)
+            return None if named == arm else named
+        alike = [o for o in self.arms if o.variant == variant and set(o.settings) <= own.items()]
+        # The baseline's own masked scores are compared with its plain ones.
+        found = (o for masked in (arm.masked, "") for o in alike if o.masked == masked and o != arm)
+        return next(found, None)
 
     def comparison(self, arm: Arm, pair: str | None = None) -> Comparison | None:
         """With its rival on the target: over pairs or, on a single pair, over seeds."""

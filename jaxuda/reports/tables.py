@@ -42,12 +42,18 @@ def _summary(board: Scoreboard) -> Sheet:
     notes = [_about_cells(board)]
     if any(compared.values()):
         header += ["Difference", "95% interval", "Win/tie/loss", "Mann-Whitney p", "t-test p"]
-        rows = [row + _compared(compared[arm]) for row, arm in zip(rows, board.arms, strict=True)]
+        rows = [
+            row + _compared(compared[arm], len(board.pairs))
+            for row, arm in zip(rows, board.arms, strict=True)
+        ]
         notes.append(
             f"Differences are from {board.baseline}, on the target, paired over {board.unit}. "
             "The interval is Student's, and leaves out the chance in which rows are scored. "
             "The two tests are unpaired."
         )
+    if classes := sorted({repr(entry.positive) for entry in board.entries if entry.positive}):
+        mixed = ", depending on the run. Set data.positive_label" * (len(classes) > 1)
+        notes.append(f"F1, precision and recall are of the class {' or '.join(classes)}{mixed}.")
     if not board.has(TARGET) and board.has(SOURCE):
         notes.append("The target has no labels. A source score does not predict the target's.")
     notes += [UPPER_BOUND] * any(arm.upper_bound for arm in board.arms)
@@ -102,7 +108,7 @@ def _cell(spread: Spread | None, runs: Sequence[Entry]) -> str:
     return " ".join([text, *(f"({count} {status})" for status, count in missing.items())])
 
 
-def _compared(found: Comparison | None) -> list[str]:
+def _compared(found: Comparison | None, pairs: int) -> list[str]:
     if found is None:
         return [""] * 5
     interval = "{:+.1f} to {:+.1f}".format(*found.interval) if found.interval else _NONE
@@ -111,7 +117,9 @@ def _compared(found: Comparison | None) -> list[str]:
         for p in (found.mann_whitney_p, found.t_test_p)
     )
     record = f"{found.wins}/{found.ties}/{found.losses}"
-    return [f"{found.difference:+.1f}", interval, record, *tests]
+    counted = found.wins + found.ties + found.losses
+    partly = f" ({counted} of {pairs} pairs)" * (counted < pairs)
+    return [f"{found.difference:+.1f}{partly}", interval, record, *tests]
 
 
 def table_records(board: Scoreboard) -> list[dict[str, Any]]:

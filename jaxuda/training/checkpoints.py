@@ -1,30 +1,40 @@
 """Orbax checkpoints of a stack that is still training.
 
-A stack is saved as a whole, so its runs always resume at one step and in the same company.
+A stack is saved as a whole, so its runs resume at one step and, if they still fit, together.
 """
 
 import glob
+import operator
 from collections.abc import Sequence
 from pathlib import Path
 from types import TracebackType
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
+import numpy as np
 import orbax.checkpoint as ocp
+from jax.sharding import Mesh
 
 from jaxuda import hosts
 from jaxuda.errors import UsageError
 from jaxuda.storage import is_remote, read_json, remove_tree, write_json
 from jaxuda.training.fingerprint import fingerprint
 from jaxuda.training.step import State
+from jaxuda.training.transfers import put_stacked
 
 _MEMBERS = "stages.json"
 
 
+class Restored(NamedTuple):
+    step: int
+    state: State
+    notes: dict[str, Any]
+
+
 def started_stacks(root: Path) -> list[list[str]]:
-    """The fingerprints of each stack that has a whole checkpoint under `root`."""
+    """The fingerprints of each stack that has a whole checkpoint under `root`, smallest first."""
     paths = sorted(root.glob(f"*/{_MEMBERS}"))
-    return [read_json(path) for path in paths if ocp.utils.checkpoint_steps(path.parent)]
+    return sorted((read_json(p) for p in paths if ocp.utils.checkpoint_steps(p.parent)), key=len)
 
 
 def _stack_folder(root: Path, members: Sequence[str]) -> Path:
@@ -40,6 +50,7 @@ class Checkpoints:
 
     def __init__(self, root: Path, members: Sequence[str]) -> None:
         self._folder = folder = _stack_folder(root, members)
+        self._runs = len(members)
         hosts.on_first(write_json, folder / _MEMBERS, list(members))
         options = ocp.CheckpointManagerOptions(max_to_keep=1, cleanup_tmp_directories=True)
         handlers = {
@@ -55,22 +66,44 @@ class Checkpoints:
         )
         self._manager.save(step, args=items, force=True)
 
-    def restore(self, like: State) -> tuple[int, State, dict[str, Any]] | None:
-        """The latest step, state and notes, laid on the devices as `like` is."""
-        if (step := self._manager.latest_step()) is None:
+    def restore(self, fresh: State) -> Restored | None:
+        """The latest one, laid on the devices as `fresh` is. It frees that first, to make room."""
+        if self._manager.latest_step() is None:
             return None
-        shapes = jax.tree.map(ocp.utils.to_shape_dtype_struct, _changing(like))
+        shapes = jax.tree.map(ocp.utils.to_shape_dtype_struct, _changing(fresh))
+        _free(fresh)
+        step, arrays, notes = self._read(shapes)
+        return Restored(step, fresh._replace(**arrays), notes)
+
+    def restore_part(self, fresh: State, runs: range, mesh: Mesh) -> Restored:
+        """For a smaller stack of some of its `runs`. They pass through the host's memory."""
+        places = [min(runs.start + place, runs[-1]) for place in range(len(fresh.step))]
+        shapes = jax.tree.map(
+            lambda x: np.broadcast_to(np.zeros((), x.dtype), (self._runs, *x.shape[1:])),
+            _changing(fresh),
+        )
+        _free(fresh)
+        step, arrays, notes = self._read(shapes)
+        each = [jax.tree.map(operator.itemgetter(place), arrays) for place in places]
+        notes["counts"] = notes["counts"][runs.start : runs.stop]
+        return Restored(step, fresh._replace(**put_stacked(each, mesh)), notes)
+
+    def _read(self, shapes: Any) -> tuple[int, dict[str, Any], dict[str, Any]]:
+        step = self._manager.latest_step()
         # Not strict: on another mesh a stack may end in more or fewer spare places.
         state = ocp.args.StandardRestore(shapes, strict=False)
-        items = ocp.args.Composite(state=state, notes=ocp.args.JsonRestore())
         try:
+            items = ocp.args.Composite(state=state, notes=ocp.args.JsonRestore())
             restored = self._manager.restore(step, args=items)
+        except jax.errors.JaxRuntimeError:  # The devices' or another host's, and not the files'.
+            raise
         except Exception as error:  # Orbax and TensorStore raise many kinds.
             raise UsageError(
-                f"The checkpoint {self.latest()} is damaged ({type(error).__name__}). "
-                "Delete that folder, and its stage will start again."
+                f"The checkpoint {self.latest()} is damaged or out of reach "
+                f"({type(error).__name__}). If it is damaged, delete that folder, and its stage "
+                "will start again."
             ) from error
-        return step, like._replace(**restored["state"]), restored["notes"]
+        return step, restored["state"], restored["notes"]
 
     def latest(self) -> Path | None:
         step = self._manager.latest_step()
@@ -90,3 +123,8 @@ class Checkpoints:
 
 def _changing(state: State) -> dict[str, Any]:
     return {name: getattr(state, name) for name in ("step", "diverged", "params", "opt_state")}
+
+
+def _free(state: State) -> None:
+    for array in jax.tree.leaves(_changing(state)):
+        array.delete()

@@ -1,7 +1,8 @@
 """Runs the stages that methods ask for: each once, stacked where that pays, and resumably."""
 
+import functools
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,11 +10,11 @@ import jax
 
 from jaxuda import hosts, run_files
 from jaxuda.config.schema import MeshConfig, TrainConfig
-from jaxuda.errors import DivergedError
+from jaxuda.errors import DivergedError, UsageError
 from jaxuda.models.backbone import Backbone
 from jaxuda.models.peft import Params
 from jaxuda.training import checkpoints
-from jaxuda.training.checkpoints import Checkpoints
+from jaxuda.training.checkpoints import Checkpoints, Restored
 from jaxuda.training.host_memory import release_freed_memory
 from jaxuda.training.inference import infer
 from jaxuda.training.loop import train_stack
@@ -23,7 +24,10 @@ from jaxuda.training.signals import deferred_stop
 from jaxuda.training.sizing import capacity
 from jaxuda.training.stacking import Run, Stack, form_stacks
 from jaxuda.training.stage import Result, Stage
+from jaxuda.training.step import State
 from jaxuda.training.transfers import take_run, to_host
+
+Inherit = Callable[[State], Restored] | None
 
 
 class Engine:
@@ -44,11 +48,11 @@ class Engine:
         """The outcome of each stage. Equal stages train once, and finished ones not at all."""
         asked = [Run.of(stage, self._backbone.revision) for stage in stages]
         runs = {run.fingerprint: run for run in asked}
-
-        # A stack that was interrupted goes on as it was, which keeps the resume bit-identical.
+        if not hosts.agree(list(runs)):
+            raise UsageError("The hosts ask for different stages. Do they run the same code?")
         for members in hosts.on_first(checkpoints.started_stacks, self._checkpoints):
             if all(name in runs for name in members):
-                self._train([runs[name] for name in members])
+                self._resume([runs[name] for name in members])
         ended = self._ended(list(runs))
         waiting = [run for name, run in runs.items() if name not in ended]
         for stack in form_stacks(waiting, self._capacity):
@@ -67,22 +71,37 @@ class Engine:
         fits = capacity(runs, self._backbone.frozen, self._mesh, self._config, megabytes << 20)
         return min(hosts.from_each(fits))
 
-    def _train(self, runs: Sequence[Run]) -> None:
+    def _stack(self, runs: Sequence[Run]) -> Stack:
+        return Stack(runs, [*self._mesh.devices.flat], self._config.fsdp)
+
+    def _resume(self, runs: list[Run]) -> None:
+        """A stack goes on as it was, which keeps the resume bit-identical, or else in parts."""
+        members = [run.fingerprint for run in runs]
+        is_over = len(self._ended(members)) == len(members)
+        if not is_over and len(runs) > 1 and (size := self._capacity(runs)) < len(runs):
+            with Checkpoints(self._checkpoints, members) as whole:
+                for start in range(0, len(runs), size):
+                    part = runs[start : start + size]
+                    places, mesh = range(start, start + len(part)), self._stack(part).mesh
+                    self._train(part, functools.partial(whole.restore_part, runs=places, mesh=mesh))
+        self._train(runs)
+
+    def _train(self, runs: Sequence[Run], inherit: Inherit = None) -> None:
         members = [run.fingerprint for run in runs]
         if len(ended := self._ended(members)) < len(members):
-            self._train_and_keep(Stack(runs, [*self._mesh.devices.flat], self._config.fsdp), ended)
+            self._train_and_keep(self._stack(runs), ended, inherit)
             release_freed_memory()
         if not any("failure" in summary for summary in self._ended(members).values()):
             hosts.on_first(checkpoints.discard, self._checkpoints, members)
 
-    def _train_and_keep(self, stack: Stack, ended: dict[str, Any]) -> None:
+    def _train_and_keep(self, stack: Stack, ended: dict[str, Any], inherit: Inherit) -> None:
         members, frozen = [run.fingerprint for run in stack.runs], self._backbone.frozen
         with (
             deferred_stop(self._mesh) as stopping,
             Checkpoints(self._checkpoints, members) as saves,
         ):
             state, summaries = train_stack(
-                stack, frozen, saves, stopping, self._events, self._logging
+                stack, frozen, saves, stopping, self._events, self._logging, inherit
             )
             params, (steps, diverged) = state.params, to_host((state.step, state.diverged))
             del state  # Frees the optimiser's.

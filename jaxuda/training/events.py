@@ -1,6 +1,7 @@
 """TensorBoard's event files, which the first host writes."""
 
 import contextlib
+import logging
 import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -9,6 +10,8 @@ from tensorboardX import SummaryWriter
 
 from jaxuda import hosts
 from jaxuda.storage import is_remote, write_whole
+
+logger = logging.getLogger(__name__)
 
 
 class Events:
@@ -27,9 +30,13 @@ class Events:
                 self.writers[run].add_scalar(name, value, step)
 
     def upload(self) -> None:
-        if self._local is not self._folder:
+        if self._local is self._folder:
+            return
+        try:
             for path in self._local.glob("*/*"):
                 write_whole(self._folder / path.parent.name / path.name, path.read_bytes())
+        except Exception as error:  # Of any kind: curves are not worth a job.
+            logger.warning("TensorBoard's events were not copied: %s", error)
 
 
 @contextlib.contextmanager

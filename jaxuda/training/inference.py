@@ -82,6 +82,7 @@ def _batches(examples: Examples, mesh: Mesh) -> Iterator[tuple[np.ndarray, Packe
     rows = max(1, budget // max(widths)) * mesh.size
     if len(examples) < rows:  # A few texts should not pay for a full batch.
         rows = round_up(min(rows, _power_of_two(len(examples))), mesh.size)
+    slots = min(rows * slots, _PLANNED_AT_ONCE)
 
     for first in range(0, len(examples), _PLANNED_AT_ONCE):
         plan = plan_rows(lengths[first : first + _PLANNED_AT_ONCE], widths)
@@ -90,7 +91,7 @@ def _batches(examples: Examples, mesh: Mesh) -> Iterator[tuple[np.ndarray, Packe
             indices = first + np.concatenate(chunk)
             places = iter(range(len(indices)))
             local = [[next(places) for _ in row] for row in chunk]
-            yield indices, _put(examples.take(indices), local, widths, rows, rows * slots, mesh)
+            yield indices, _put(examples.take(indices), local, widths, rows, slots, mesh)
 
 
 def _put(

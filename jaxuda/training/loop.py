@@ -11,7 +11,7 @@ import jax
 
 from jaxuda.config.schema import TrainConfig
 from jaxuda.models.peft import Params
-from jaxuda.training.checkpoints import Checkpoints
+from jaxuda.training.checkpoints import Checkpoints, Restored
 from jaxuda.training.host_memory import release_freed_memory
 from jaxuda.training.mesh import RUN, row_shards
 from jaxuda.training.monitor import monitoring
@@ -29,10 +29,16 @@ def train_stack(
     stop_requested: Callable[[], bool],
     events: Path,
     config: TrainConfig,
+    inherit: Callable[[State], Restored] | None = None,
 ) -> tuple[State, list[dict[str, Any]]]:
-    """Trains from the last checkpoint until the end, a stop, or the divergence of every run."""
+    """Trains from the last checkpoint until the end, a stop, or the divergence of every run.
+
+    Until it has a checkpoint of its own, `inherit` gives it its share of a larger stack's.
+    """
     state = stack.first_state(frozen)
-    start, state, notes = checkpoints.restore(state) or (0, state, {})
+    start, state, notes = (
+        checkpoints.restore(state) or (inherit and inherit(state)) or (0, state, {})
+    )
     if start:
         logger.info("Resuming %s at step %d.", stack.stages[0].name, start)
     _warn_of_idle_devices(stack)
@@ -61,6 +67,7 @@ def train_stack(
                     break
             if saving:
                 checkpoints.save(step, state, monitor.notes())
+                monitor.events.upload()
                 if stopping:
                     logger.info("Stopping, and saving step %d. The same command resumes.", step)
                     break

@@ -23,7 +23,7 @@ class Monitor:
         """`notes` is what `self.notes()` gave before a resume."""
         self._steps = stack.steps
         self._runs = len(stack.runs)
-        self._events = events
+        self.events = events
         self._show = show
         self._started = time.perf_counter() - notes.get("seconds", 0.0)
         self._compile_seconds: float = notes.get("compile_seconds", 0.0)
@@ -55,14 +55,12 @@ class Monitor:
         seconds = self._seconds()
         for run in np.flatnonzero(np.isfinite(self._losses)).tolist():
             own = {name: values[run] for name, values in means.items()}
-            self._events.add(run, own | {"steps_per_second": step / seconds}, step)
+            self.events.add(run, own | {"steps_per_second": step / seconds}, step)
         finite = self._losses[np.isfinite(self._losses)]
         loss = finite.mean() if finite.size else np.nan
         self._show(step, f"loss {loss:.3f}, {pace(step, self._steps - step, seconds, 'steps')}")
 
     def notes(self) -> dict[str, Any]:
-        """What a checkpoint keeps. The events up to it are kept too."""
-        self._events.upload()
         return {
             "seconds": self._seconds(),
             "compile_seconds": self._compile_seconds,

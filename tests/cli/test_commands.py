@@ -58,7 +58,7 @@ def test_a_config_file_runs_with_overrides_in_a_default_folder(settings, tmp_pat
         ("adapt --source a --target b --workdir run --seed 1 --config.seed=2", "given twice"),
         ("adapt --source {target} --target {target} --workdir {target}", "Cannot write"),
         ("--config quickstart --config.seed=1 --config.sweep.seeds=2,3", "Keep one"),
-        ("--config quickstart --config.report.baseline=mmd", "Unknown baseline 'mmd'"),
+        ("--config quickstart --config.report.baseline=mmd", "Unknown report.baseline 'mmd'"),
         ("--config quickstart --config.mesh.coordinator=nowhere", "must be HOST:PORT"),
         ("--config quickstart --workdir s3://bucket/run", "on a disk or at a gs://"),
         ("report --workdir .", "no run folder"),

@@ -7,15 +7,6 @@ from jaxuda.config.checking import freeze
 from jaxuda.experiments.forecast import dry_run
 
 
-@pytest.fixture
-def no_hub(monkeypatch):
-    def download(*_, local_files_only, **__):
-        assert local_files_only
-        raise FileNotFoundError
-
-    monkeypatch.setattr("huggingface_hub.hf_hub_download", download)
-
-
 def test_the_amazon_table_shares_its_stages_and_needs_no_model(
     tiny_data, no_hub, command, tmp_path
 ):
@@ -39,6 +30,8 @@ def test_it_foresees_the_very_stages_that_then_train(settings, tmp_path):
     )
     assert not any(stage.ended for stage in before.stages)
 
+    with pytest.raises(jaxuda.UsageError, match="was 6, is now 7"):
+        dry_run(freeze(keys | {"train.steps": 7}), tmp_path)
     for path in tmp_path.glob("feuda*/metrics.json"):
         path.unlink()
     after = dry_run(freeze(keys | {"sweep.seeds": [0, 1]}), tmp_path)

@@ -1,5 +1,6 @@
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -59,7 +60,9 @@ def test_a_stacked_cell_equals_its_run_alone(small, tmp_path, trained):
     np.testing.assert_allclose(table.target, [100 * r["target"]["accuracy"] for r in runs], 1e-5)
 
 
-def test_a_new_seed_runs_alone_and_a_new_axis_repeats_nothing(small, tmp_path, trained):
+def test_a_new_seed_runs_alone_and_a_new_axis_repeats_nothing(
+    small, tmp_path, trained, monkeypatch
+):
     one = small | {"data.benchmark": "amazon", "data.source": ["baby"], "data.target": "MR"}
     jaxuda.run(one | {"sweep.seeds": [0]}, tmp_path)
     trained.clear()
@@ -73,6 +76,11 @@ def test_a_new_seed_runs_alone_and_a_new_axis_repeats_nothing(small, tmp_path, t
     grown = {"sweep.seeds": [0, 7], "sweep.pairs": "baby:MR,MR:baby", "train.steps": 5}
     with pytest.raises(jaxuda.UsageError, match=r"train\.steps: was 4, is now 5"):
         jaxuda.run(one | grown, tmp_path)
+    monkeypatch.setattr("jaxuda.data.amazon._LABELS", {"1": "negative", "0": "positive"})
+    with pytest.raises(jaxuda.UsageError, match="the source rows are not the same"):
+        jaxuda.run(
+            one | grown | {"train.steps": 4, "sweep.grid": {"masking.rate": [0.15]}}, tmp_path
+        )
     assert contents(tmp_path) == before
 
 
@@ -135,10 +143,22 @@ def test_a_flag_narrows_a_sweep_and_a_variant_keeps_its_own_value(changes, names
     assert list(cells(freeze(override(TABLE, changes)))) == names
 
 
+def test_a_variant_that_names_no_method_keeps_the_configs():
+    narrowed = freeze(override(jaxuda.get_config("cepc/ablations"), {"method": "No cost"}))
+    assert {(c.config.method, c.config.cepc.use_cost) for c in cells(narrowed).values()} == {
+        ("cepc", False)
+    }
+
+
+def test_files_of_one_name_are_told_apart_by_their_folders():
+    both = freeze({"sweep.pairs": ["a/train.csv:b/test.csv", "b/train.csv:a/test.csv"]})
+    assert [cell.pair for cell in cells(both).values()] == ["a/train→b/test", "b/train→a/test"]
+
+
 def test_no_value_makes_a_cell_leave_its_folder_or_outgrow_a_name():
-    templates = ["../../{text}", "é" * 300 + "{text}?", "é" * 300 + "{text}!x"]
+    templates = ["../../{text}", "{text}?", "{text}!", "é" * 300 + "{text}", Path("a/{text}")]
     names = cells(freeze({"sweep.grid": {"prompt.template": templates}, "method": "../m.py"}))
-    assert len(names) == 3
+    assert len(names) == 5
     assert all("/" not in n and not n.startswith(".") and len(n.encode()) < 200 for n in names)
 
 
@@ -150,7 +170,7 @@ def test_no_value_makes_a_cell_leave_its_folder_or_outgrow_a_name():
         ({"sweep.grid": {"train.stpes": [1]}}, "Did you mean 'train.steps'"),
         ({"sweep.variants": {"x": {"data.target": "a"}}}, "variant x cannot vary data.target"),
         ({"sweep.variants": {"mmd": {}}, "sweep.methods": ["mmd"]}, "in both"),
-        ({"sweep.pairs": ["a/x.csv:t.csv", "b/x.csv:t.csv"]}, "both be named"),
+        ({"sweep.pairs": ["x.csv:t.csv", "x.tsv:t.csv"]}, "both be named"),
         ({"sweep.pairs": [("a", "b", "c")]}, "sweep.pairs"),
     ],
 )

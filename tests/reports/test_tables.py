@@ -61,13 +61,19 @@ def test_an_upper_bound_is_marked_and_never_the_best():
 def test_no_mean_is_given_over_some_of_the_pairs():
     found = board(failed=[(OURS, "b", seed) for seed in range(3)])
     assert found.spread(OURS, "target") is None
-    assert tables.sheets(found)[0].rows[2][2] == "- (3 failed)"
+    _, _, target, difference, *_ = tables.sheets(found)[0].rows[2]
+    assert (target, difference.endswith("(2 of 3 pairs)")) == ("- (3 failed)", True)
 
 
 def test_a_method_meets_the_baseline_at_its_own_settings_or_the_one_that_is_named():
     arms = [Arm(m, (("k", k),)) for m in ("source_only", "ours") for k in ("1", "2")]
     assert [*map(board(arms).rival, arms)] == [None, None, *arms[:2]]
     assert [*map(board(arms, baseline="ours, k=2").rival, arms)] == [arms[3]] * 3 + [None]
+    assert [*map(board(arms, baseline="k=1").rival, arms)] == [None, arms[0], None, arms[2]]
+    pinned = Arm("pinned", fixed=(("k", "2"),))
+    assert board([*arms, pinned]).rival(pinned) == arms[1]
+    masked = [arm._replace(masked=words) for arm in (BASE, OURS) for words in ("", "random")]
+    assert [*map(board(masked).rival, masked)] == [None, masked[0], *masked[:2]]
     with pytest.raises(UsageError, match="Did you mean 'ours'"):
         board(arms, baseline="our")
 
@@ -84,6 +90,7 @@ def test_a_name_stays_text_in_every_format():
 def test_each_kind_of_figure_is_drawn_whatever_the_names():
     settings = itertools.product([("rate", "0.1"), ("rate", "10")], [("model", HOSTILE)])
     arms = [BASE, *(Arm(HOSTILE[1:], one) for one in settings)]
+    arms[2] = arms[2]._replace(upper_bound=True)
     drawn = figures(board(arms, ["a", HOSTILE], failed=[(arms[1], "a", s) for s in range(3)]))
     names = {"scores", "pairs", "differences", "by_rate", "by_model"}
     assert drawn.keys() == {f"{name}.png" for name in names}

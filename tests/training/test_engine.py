@@ -107,6 +107,21 @@ def test_a_damaged_checkpoint_is_named_and_without_one_a_stack_may_shrink(
     assert steps_taken == [2] * 3 + [1] * 16
 
 
+def test_a_stack_that_no_longer_fits_resumes_in_parts(backbone, tmp_path, steps_taken):
+    stages = [stage(backbone, seed) for seed in range(3)]
+    alone = engine(tmp_path / "alone", backbone).run(stages)
+    steps_taken.clear()
+    steps_taken.stops = [5, 5 + 3]
+    for devices, size in ((2, 3), (1, 2)):
+        with pytest.raises(KeyboardInterrupt):
+            engine(tmp_path, backbone, devices, size).run(stages)
+    resumed = engine(tmp_path, backbone, stack=2).run(stages)
+    assert steps_taken == [4] * 5 + [2] * (3 + 2) + [1] * 4  # At first with a spare place.
+    for ours, theirs in zip(resumed, alone, strict=True):
+        assert relative_error(change(ours.params), change(theirs.params)) < 1e-4
+    assert list((tmp_path / "checkpoints").iterdir()) == []
+
+
 def test_a_checkpoint_resumes_on_another_mesh(backbone, tmp_path, steps_taken, caplog):
     [whole] = engine(tmp_path / "whole", backbone).run([stage(backbone)])
     steps_taken.stops = [8 + 5]

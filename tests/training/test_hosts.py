@@ -23,7 +23,7 @@ _PATIENCE = 900  # Only against a hang.
 
 
 @contextlib.contextmanager
-def two_hosts(keys, folder, second=("launch",), second_keys=None, slurm=False):
+def two_hosts(keys, folder, second=("launch",), second_keys=None, slurm=False, apart=False):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{probe.getsockname()[1]}"
@@ -38,7 +38,7 @@ def two_hosts(keys, folder, second=("launch",), second_keys=None, slurm=False):
         else:
             own |= {"mesh.processes": 2, "mesh.process_id": rank}
         (path := folder / f"host{rank}.py").write_text(f"def get_config():\n    return {own!r}\n")
-        words = [*module, "--config", path, "--workdir", folder / "run"]
+        words = [*module, "--config", path, "--workdir", folder / f"run{apart * rank or ''}"]
         with (folder / f"log{rank}").open("w") as log:
             line = [sys.executable, "-m", "tests.support.host", *map(str, words)]
             started.append(
@@ -141,4 +141,10 @@ def test_preempting_one_host_of_a_sharded_slurm_job_saves_on_both(
 def test_hosts_with_other_data_are_refused(settings, files, tmp_path):
     with two_hosts(settings, tmp_path, second_keys={"data.target": str(files[0])}) as processes:
         assert statuses(processes) == [2, 2], logs(tmp_path)
-    assert all("Process 1 has another config, model or data" in log for log in logs(tmp_path))
+    assert all("differ in their config, model or data" in log for log in logs(tmp_path))
+
+
+def test_hosts_with_folders_of_their_own_are_refused(settings, tmp_path):
+    with two_hosts(settings, tmp_path, apart=True) as processes:
+        assert statuses(processes) == [2, 2], logs(tmp_path)
+    assert all("Process 1 does not see" in log for log in logs(tmp_path))

@@ -46,7 +46,7 @@ def cepc(task: Task) -> Plan:
         cost = stand_in_terms(alone) if task.rehearsal else cost_terms(alone, recipe)
     if config.use_capacity:
         capacity = stand_in_terms(aligned) if task.rehearsal else capacity_terms(aligned)
-    routing = Routing(capacity, cost)
+    routing = Routing(task.settled(capacity), task.settled(cost))
     taught = np.bincount(routing.teachers)
     if taught.max() > _NEARLY_ALL * len(target) and not task.rehearsal:
         teacher = task.sources[taught.argmax()].name
