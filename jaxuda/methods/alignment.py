@@ -16,6 +16,8 @@ from jaxuda.models.outputs import Outputs
 from jaxuda.training.stage import Batches, Forward, Plan, Scalar
 
 _FEUDA_SCALES = (0.5, 1.0, 2.0)
+# JAN's too. At 0.1 and above, both score below source-only on held-out source rows.
+_DAN_WEIGHT = 0.01
 
 # What a divergence is summed over.
 _FEATURES: dict[str, Callable[[Outputs], Sequence[Array]]] = {
@@ -114,9 +116,8 @@ def _align(
 
 def mmd(task: Task) -> Plan:
     """As in UDAPTER (Malik et al. 2023). CEPC's configs make it DAN (Long et al. 2015)."""
-    # As JAN does, DAN at a weight of 1 keeps the source from being learnt.
     is_dan = (task.config.alignment.features, task.config.alignment.mix) == ("vector", "fixed")
-    return _align(task, "mmd", "layers", "trade_off", _FEUDA_SCALES, 0.1 if is_dan else 1.0)
+    return _align(task, "mmd", "layers", "trade_off", _FEUDA_SCALES, _DAN_WEIGHT if is_dan else 1.0)
 
 
 def coral(task: Task) -> Plan:
@@ -125,8 +126,8 @@ def coral(task: Task) -> Plan:
 
 
 def jan(task: Task) -> Plan:
-    """JAN (Long et al. 2017). At a weight of 1, it keeps the source from being learnt."""
-    return _align(task, "joint_mmd", scales=DAN_SCALES, weight=0.1)
+    """JAN (Long et al. 2017)."""
+    return _align(task, "joint_mmd", scales=DAN_SCALES, weight=_DAN_WEIGHT)
 
 
 def wasserstein(task: Task) -> Plan:

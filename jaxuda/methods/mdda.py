@@ -20,7 +20,8 @@ from jaxuda.training.stage import Batches, Forward, Plan, Result, Scalar, Stage,
 
 _CRITIC_WIDTH = 256
 _GRADIENT_PENALTY = 10
-# Of its usual rate. This stands in for several critic steps to each of its own.
+# Of its usual rate, or the critic's if that is lower. It stands in for several critic steps to each
+# of the encoder's.
 _ENCODER_PACE = 0.1
 
 
@@ -109,7 +110,7 @@ def _adapt(task: Task, index: int, source: Examples, pretrained: Result) -> Stag
     sizes = model.config.width, _CRITIC_WIDTH, _CRITIC_WIDTH, 1
     judge = init_perceptron(sizes, np.random.default_rng(config.seed))
     schedule, rates = task.schedule(), {EXTRA: config.alignment.critic_learning_rate}
-    rate = _ENCODER_PACE * schedule.learning_rate
+    rate = _ENCODER_PACE * min(schedule.learning_rate, rates[EXTRA])
     target = task.codec.unlabelled(task.target_texts)
     return task.stage(
         f"mdda_adapt{index}",
