@@ -15,5 +15,5 @@ def get_config() -> ConfigDict:
     config.sweep.methods = ["source_only", "feuda"]
     config.sweep.pairs = [("apparel", "MR"), ("MR", "apparel")]
     config.sweep.seeds = [0, 1]
-    config.train.steps = 100
+    config.train.steps = 50
     return config

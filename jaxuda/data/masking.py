@@ -128,7 +128,7 @@ def masked_texts(
         ranks = ranking.of(_word_at(encoded[owner][0], start) for owner, start in places)
     # Every answer row is as wide as the longest answer. A freak mask, such as a long link, is
     # cut at this bound so that it does not cost every step its width.
-    max_answer = math.ceil(config.rate * room * (1.5 + separators.shape[1])) + 8
+    max_answer = math.ceil(config.rate * room * (1 + separators.shape[1])) + 5
     return MaskedTexts(
         texts=tokens,
         word_ranks=Ragged(ranks, np.bincount(tokens.owners[first])),
