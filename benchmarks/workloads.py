@@ -100,11 +100,16 @@ def _scratch() -> tempfile.TemporaryDirectory[str]:
 def _raw_config(family: str, c: Any) -> dict[str, Any]:
     if family == "t5":
         sizes = {"d_model": c.width, "d_ff": c.hidden_width, "num_heads": c.heads}
-        sizes |= {"num_layers": c.encoder_layers, "decoder_start_token_id": 0}
+        sizes |= {"num_layers": c.encoder_layers, "decoder_start_token_id": 0, "d_kv": c.head_width}
         sizes |= {"feed_forward_proj": "gated-gelu", "tie_word_embeddings": False}
     elif family == "gpt2":
-        sizes = {"n_embd": c.width, "n_head": c.heads, "n_layer": c.layers}
+        sizes = {
+            "n_embd": c.width,
+            "n_head": c.heads,
+            "n_layer": c.layers,
+            "n_inner": c.hidden_width,
+        }
     else:
         sizes = {"hidden_size": c.width, "intermediate_size": c.hidden_width}
         sizes |= {"num_attention_heads": c.heads, "num_hidden_layers": c.layers}
-    return {"model_type": family} | sizes
+    return {"model_type": family, "vocab_size": c.vocabulary} | sizes

@@ -116,11 +116,11 @@ def stacked_step(model: Model, loss: Loss, mesh: Mesh) -> jax.stages.Wrapped:
         specs: dict[str, Any] = {"in_specs": (own, shared, own, own), "out_specs": own}
         mapped = jax.shard_map(mapped, mesh=mesh, axis_names={RUN}, check_vma=False, **specs)
 
-    def step(*arguments: Any) -> tuple[State, Metrics]:
+    def stacked_train_step(*arguments: Any) -> tuple[State, Metrics]:
         with jax.sharding.use_abstract_mesh(mesh.abstract_mesh):
             return _laid_out(mapped(*arguments), mesh)
 
-    return jax.jit(step, donate_argnums=0)
+    return jax.jit(stacked_train_step, donate_argnums=0)
 
 
 @functools.cache
