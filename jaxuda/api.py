@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,7 +14,7 @@ from jaxuda.config.presets import with_presets
 from jaxuda.config.templates import text_columns
 from jaxuda.data.benchmarks import load_problem
 from jaxuda.data.problem import problem_from_tables
-from jaxuda.data.tables import as_table
+from jaxuda.data.tables import as_table, reading_for
 from jaxuda.errors import UsageError
 from jaxuda.experiments.run import run_experiment
 from jaxuda.storage import as_folder
@@ -66,8 +67,9 @@ def adapt(
 
     data, columns = frozen.data, text_columns(frozen)
     places = *columns, data.label_column
-    tables = [as_table(*pair, places) for pair in zip(sources, data.source, strict=True)]
-    problem = problem_from_tables(tables, as_table(target, data.target, places), data, columns)
+    given = zip([*sources, target], [*data.source, data.target], strict=True)
+    *tables, last = (as_table(*pair, places, reading_for(data, columns)) for pair in given)
+    problem = problem_from_tables(tables, last, data, columns)
     with contextlib.nullcontext(workdir) if workdir else tempfile.TemporaryDirectory() as folder:
         run_experiment(frozen, lambda _: problem, as_folder(folder))
         return load(folder, model=frozen.model.name)
@@ -101,7 +103,7 @@ def _is_several(source: Any) -> bool:
         return False
     first = source[0]
     if isinstance(first, str):
-        if not Path(first).suffix[1:].isalpha():
+        if not (Path(first).suffix[1:].isalpha() or re.fullmatch(r"\S*[/#]\S+", first)):
             raise UsageError(f"A source needs labels: give (text, label) pairs, not {first!r}.")
         return True
     if isinstance(first, list | tuple | dict):

@@ -1,24 +1,30 @@
 """A trained classifier: it predicts, and is saved to and loaded from a folder."""
 
 import dataclasses
+import logging
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
+import pandas as pd
 from jax.sharding import Mesh
 
 from jaxuda import hosts, run_files
-from jaxuda.config.checking import flatten
+from jaxuda.config.checking import flatten, freeze, override
 from jaxuda.config.schema import Config, PromptConfig
 from jaxuda.config.templates import COLUMN_KEYS
-from jaxuda.data.domains import read_texts
+from jaxuda.data.examples import label_indices
 from jaxuda.data.prompts import Prompt
-from jaxuda.data.tables import as_table
-from jaxuda.data.texts import Text
+from jaxuda.data.sides import find_text_columns, read_texts
+from jaxuda.data.tables import Table, as_table, read_parts, reading_for
+from jaxuda.data.texts import Text, joined
 from jaxuda.errors import UsageError
+from jaxuda.evaluation.calibration import fit_temperature, probabilities
+from jaxuda.evaluation.predictions import decide, predictions_table
+from jaxuda.export.folder import Shipment, write_export
 from jaxuda.models.assembly import Codec, assemble
 from jaxuda.models.backbone import Backbone, outline, with_weights
 from jaxuda.models.head_model import Ensemble, HeadModel
@@ -31,6 +37,9 @@ from jaxuda.training.mesh import local_mesh
 from jaxuda.training.stage import Trained
 from jaxuda.training.transfers import put_weights, to_host
 
+logger = logging.getLogger(__name__)
+
+_ROWS_AT_ONCE = 8192
 _DESCRIPTION = Path(run_files.MODEL, "classifier.json")
 _PARAMS = Path(run_files.MODEL, "params.safetensors")
 
@@ -59,6 +68,7 @@ class Classifier:
         self._mesh = mesh
         self._record = record
         self._columns = tuple(columns)
+        self._temperature = 1.0
         self.labels: list[str] = list(codec.labels)
         self.metrics: dict[str, Any] = {}
 
@@ -66,17 +76,28 @@ class Classifier:
         method, model = self._record.config.method, self._backbone.name
         return f"Classifier(method={method!r}, model={model!r}, labels={self.labels})"
 
-    def predict(self, texts: Any) -> list[str]:
-        """The label of each text. Takes a list of texts or of pairs, a table or a path."""
-        return [self.labels[index] for index in self.predict_proba(texts).argmax(axis=1)]
+    def predict(self, texts: Any, *, threshold: float | None = None) -> list[str | None]:
+        """The label of each text. Takes a list of texts or of pairs, a table or a path.
+
+        With a `threshold`, a text whose likeliest label is less likely than that gets None.
+        """
+        return decide(self.predict_proba(texts), self.labels, threshold)
 
     def predict_proba(self, texts: Any, *, progress: bool = False) -> np.ndarray:
-        """A row for each text and a column for each of `labels`. They are not calibrated."""
+        """A row for each text and a column for each of `labels`, calibrated on the source."""
         if isinstance(texts, str) and not _names_a_file(texts):
             raise UsageError(f"There is no file {texts[:80]!r}. For one text, pass it in a list.")
-        places = [*self._columns, self._record.config.data.label_column]
-        found = read_texts(as_table(texts, "the input", places), self._columns)
-        return classify(self, found, progress).probabilities()
+        data = self._record.config.data
+        places, reading = [*self._columns, data.label_column], reading_for(data, self._columns)
+        [found] = _texts_of([as_table(texts, "the input", places, reading)], self._columns, True)
+        return probabilities(classify(self, found, progress).scores, self._temperature)
+
+    def export(self, folder: str | os.PathLike[str]) -> None:
+        """Writes a new folder that transformers or peft loads, with a script that predicts."""
+        backbone, trained = self._backbone, (self._model, self._codec, to_host(self._params))
+        files = find_pretrained(backbone.name, backbone.revision)
+        shipment = Shipment(files, backbone.frozen, *trained, self._temperature, self.metrics)
+        write_export(Path(folder).expanduser(), shipment)
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Writes a new folder that `jaxuda.load` opens. The backbone is named, not copied."""
@@ -96,9 +117,47 @@ def classify(
     return infer(*model, examples, classifier._mesh, title, keep_features=vectors)
 
 
+def calibrate(classifier: Classifier, scores: np.ndarray, labels: Sequence[str]) -> float:
+    """Fits the temperature to the scores of held-out rows, and returns it."""
+    classifier._temperature = fit_temperature(scores, label_indices(labels, classifier.labels))
+    return classifier._temperature
+
+
+def predict_in_parts(
+    classifier: Classifier, place: str, changes: Mapping[str, str], threshold: float | None
+) -> Iterator[pd.DataFrame]:
+    """The predictions for a file of any size. `changes` has new values of `READING_KEYS`."""
+    config = classifier._record.config
+    columns = _renamed(classifier._columns, config, changes)
+    reading = reading_for(freeze(override(config, changes)).data, columns)
+    parts, done = read_parts(place, reading, _ROWS_AT_ONCE), 0
+    for texts in _texts_of(parts, columns, guess=not changes.keys() & set(COLUMN_KEYS)):
+        found = probabilities(classify(classifier, texts, False).scores, classifier._temperature)
+        yield predictions_table(found, classifier.labels, threshold, done)
+        done += len(texts)
+        logger.info("Predicted %d rows.", done)
+
+
+def _texts_of(
+    parts: Iterable[Table], wanted: Sequence[str], guess: bool
+) -> Iterator[tuple[Text, ...]]:
+    columns: Sequence[str] = ()
+    for part in parts:
+        notes = list(part.notes)
+        columns = columns or find_text_columns(part, wanted, guess, notes)
+        texts = read_texts(part, columns)
+        if empty := sum(not joined(text).strip() for text in texts):
+            notes.append(f"{part.name}: {empty} of {len(texts)} texts are empty or missing.")
+        for note in notes:
+            logger.warning("%s", note)
+        yield texts
+
+
 def _names_a_file(text: str) -> bool:
     try:
-        return Path(text).expanduser().is_file()
+        return text.startswith("hf://") or any(
+            Path(name).expanduser().exists() for name in (text, text.rpartition("#")[0]) if name
+        )
     except (OSError, RuntimeError, ValueError):  # Too long for a name, or no name at all.
         return False
 
@@ -107,6 +166,7 @@ def write_trained(folder: Path, classifier: Classifier) -> None:
     """Finishes a folder that has its `config.json`."""
     codec, model = classifier._codec, classifier._model
     description: dict[str, Any] = {"labels": codec.labels, "columns": classifier._columns}
+    description["temperature"] = classifier._temperature
     if isinstance(codec, Prompt):
         description["prompt"] = {"template": codec.template, "label_words": codec.label_words}
     if isinstance(model, HeadModel):
@@ -122,21 +182,10 @@ def load_onto(mesh: Mesh, backbone: Backbone, pretrained: Pretrained) -> Backbon
     return with_weights(backbone, pretrained, lambda tensor: put_weights(tensor, mesh))
 
 
-def read_classifier(
-    folder: Path, model: str | None = None, columns: Mapping[str, str] | None = None
-) -> Classifier:
-    """`model` says where the backbone is now. `columns` has new values of `COLUMN_KEYS`."""
-    record = run_files.read_record(folder)
-    if record.config.is_sweep:
-        cells = sorted(path.parent.name for path in folder.glob(f"*/{run_files.METRICS}"))
-        raise UsageError(
-            f"{folder} holds a sweep. Name one of its runs: "
-            f"{', '.join(str(folder / cell) for cell in cells) or 'none has finished yet'}."
-        )
-    if not (folder / run_files.METRICS).is_file():
-        raise UsageError(f"The run in {folder} has not finished. Its training command resumes it.")
+def read_classifier(folder: Path, model: str | None = None) -> Classifier:
+    """`model` says where the backbone is now."""
+    record = run_files.read_finished(folder)
     saved = read_json(folder / _DESCRIPTION)
-    names = _renamed(saved["columns"], record.config, columns or {})
 
     pretrained, mesh = _find_backbone(record, model), local_mesh(record.config.mesh)
     backbone = load_onto(mesh, outline(pretrained, record.config.model), pretrained)
@@ -151,12 +200,15 @@ def read_classifier(
     if jax.tree.map(np.shape, params) != jax.tree.map(np.shape, network.init(backbone.frozen, 0)):
         raise UsageError(f"The parameters in {folder / _PARAMS} do not fit {backbone.name}.")
     record = record._replace(model_name=backbone.name)
-    classifier = Classifier(backbone, codec, Trained(network, params), mesh, record, names)
+    classifier = Classifier(
+        backbone, codec, Trained(network, params), mesh, record, saved["columns"]
+    )
+    classifier._temperature = saved["temperature"]
     classifier.metrics = read_json(folder / run_files.METRICS)
     return classifier
 
 
-def _renamed(columns: list[str], config: Config, changes: Mapping[str, str]) -> list[str]:
+def _renamed(columns: Sequence[str], config: Config, changes: Mapping[str, str]) -> list[str]:
     """A key renames the column that it named in training, or else the first or the second."""
     names, before = list(columns), flatten(config)
     for place, key in enumerate(COLUMN_KEYS):

@@ -16,6 +16,7 @@ FORMAT_VERSION = 1
 CONFIG = "config.json"
 METRICS = "metrics.json"  # Written last: it marks the run as finished.
 PREDICTIONS = "predictions.csv"
+PAGE = "report.html"
 EMBEDDING_MAP = "embeddings.png"
 FAILURE = "failure.json"
 MODEL, REPORT = "model", "report"
@@ -63,9 +64,33 @@ def read_record(folder: Path) -> Record:
         raise UsageError(f"{folder / CONFIG} is damaged: {error}") from error
 
 
+def read_finished(folder: Path) -> Record:
+    """Refuses all but a single run that has finished."""
+    record = read_record(folder)
+    if record.config.is_sweep:
+        cells = sorted(path.parent.name for path in folder.glob(f"*/{METRICS}"))
+        raise UsageError(
+            f"{folder} holds a sweep. Name one of its runs: "
+            f"{', '.join(str(folder / cell) for cell in cells) or 'none has finished yet'}."
+        )
+    if not (folder / METRICS).is_file():
+        raise UsageError(f"The run in {folder} has not finished. Its training command resumes it.")
+    return record
+
+
 def check_unused(folder: Path) -> None:
     """Other files may be there, but none that a run would write over."""
-    for name in (CONFIG, METRICS, PREDICTIONS, EMBEDDING_MAP, MODEL, REPORT, STAGES, CHECKPOINTS):
+    for name in (
+        CONFIG,
+        METRICS,
+        PREDICTIONS,
+        PAGE,
+        EMBEDDING_MAP,
+        MODEL,
+        REPORT,
+        STAGES,
+        CHECKPOINTS,
+    ):
         if (folder / name).exists():
             raise UsageError(f"{folder / name} exists and would be overwritten. Use a new folder.")
 

@@ -1,11 +1,13 @@
 """Where files go, and how they are written whole or not at all."""
 
 import contextlib
+import io
 import json
 import os
 import shutil
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, BinaryIO, cast
 
 from jaxuda.errors import UsageError
 
@@ -40,22 +42,29 @@ def cache_folder() -> Path:
 
 
 def write_whole(path: Path, content: bytes) -> None:
-    """A kill leaves the old file or the new one. A bucket shows an object only once it is whole."""
+    with writing(path) as file:
+        file.write(content)
+
+
+@contextlib.contextmanager
+def writing(path: Path) -> Iterator[BinaryIO]:
+    """A kill or an error leaves the old file, and only the block's end makes the new one."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        if is_remote(path):
-            path.write_bytes(content)
+        if is_remote(path):  # A bucket shows an object only once it is whole.
+            yield (held := io.BytesIO())
+            path.write_bytes(held.getvalue())
         else:
-            _write_and_rename(path, content)
+            yield from _write_and_rename(path)
     except OSError as error:
         raise UsageError(f"Cannot write {path}: {error.strerror or error}.") from error
 
 
-def _write_and_rename(path: Path, content: bytes) -> None:
+def _write_and_rename(path: Path) -> Iterator[BinaryIO]:
     partial = path.with_name(f".{path.name}.partial")
     try:
         with partial.open("wb") as file:
-            file.write(content)
+            yield file
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)

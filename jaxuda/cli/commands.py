@@ -1,28 +1,30 @@
 """What each command does with its flags."""
 
+import contextlib
 import dataclasses
 import json
 import logging
 import sys
 from argparse import Namespace
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 from jaxuda import api, hosts, run_files
 from jaxuda.cli import forecasts
+from jaxuda.cli.findings import audit_text, survey_text
 from jaxuda.cli.speeds import speeds_text
 from jaxuda.cli.summary import summary
 from jaxuda.config.checking import freeze, override
 from jaxuda.config.files import get_config
 from jaxuda.config.presets import with_presets
-from jaxuda.config.templates import COLUMN_KEYS
+from jaxuda.config.templates import READING_KEYS
 from jaxuda.errors import UsageError
-from jaxuda.evaluation.predictions import encoder_for, predictions_table
+from jaxuda.evaluation.predictions import writer_for
 from jaxuda.experiments.reporting import read_board, write_report
 from jaxuda.reports.markup import as_markdown
 from jaxuda.reports.tables import sheets
-from jaxuda.storage import as_folder, write_whole
+from jaxuda.storage import as_folder, writing
 from jaxuda.training.topology import describe_topology
 
 logger = logging.getLogger(__name__)
@@ -70,12 +72,13 @@ def _train(config: dict[str, Any], workdir: Path, dry_run: bool) -> None:
     logger.info("The predictions, metrics and trained model are in %s", workdir)
     if frozen.is_sweep:
         logger.info("The tables and plots are in %s", workdir / run_files.REPORT)
+    else:
+        logger.info("Open %s for a summary.", workdir / run_files.PAGE)
 
 
 def report(flags: Namespace) -> None:
     changes = _with_flags({"report.baseline": flags.baseline, "report.metric": flags.metric}, flags)
-    if others := sorted(changes.keys() - {"report.baseline", "report.metric"}):
-        raise UsageError(f"report cannot change {others[0]}: only --baseline and --metric.")
+    _allow_only(flags, ("report.baseline", "report.metric"))
     workdir = as_folder(flags.workdir)
     print(as_markdown(sheets(write_report(workdir, changes))), end="")
     logger.info("The tables and plots are in %s", workdir / run_files.REPORT)
@@ -101,35 +104,69 @@ def bench(flags: Namespace) -> None:
         print(json.dumps(records, indent=2) if flags.json else speeds_text(records))
 
 
+def check(flags: Namespace) -> None:
+    from jaxuda.experiments.check import check
+
+    named = {"data.source": flags.source, "data.target": flags.target}
+    named |= {"method": flags.method, "model.name": flags.model}
+    found = check(freeze(with_presets(_with_flags(named, flags))))
+    print(json.dumps(found, indent=2, ensure_ascii=False) if flags.json else survey_text(found))
+
+
 def predict(flags: Namespace) -> None:
-    columns = {key: flags.changes.pop(key) for key in COLUMN_KEYS if key in flags.changes}
-    if flags.changes:
-        raise UsageError(
-            f"predict cannot change {next(iter(flags.changes))}: only {' and '.join(COLUMN_KEYS)}."
-        )
-    if not flags.input.is_file():
-        raise UsageError(f"{flags.input} does not exist, or is no file.")
-    output: Path | None = flags.output
-    if output and output.exists() and output.samefile(flags.input):
+    _allow_only(flags, READING_KEYS)
+    given, output = Path(flags.input).expanduser(), flags.output
+    if not given.exists() and not ("#" in flags.input or flags.input.startswith("hf://")):
+        raise UsageError(f"{flags.input} does not exist.")
+    if output and output.exists() and given.exists() and output.samefile(given):
         raise UsageError(f"--output would overwrite the input, {flags.input}. Name another file.")
-    encode = encoder_for(output or Path("standard-output.csv"))
+    write = writer_for(output or Path("standard-output.csv"))
 
-    from jaxuda.classifier import read_classifier  # Late: a finished `adapt` needs no JAX.
+    # Late: a finished `adapt` needs no JAX.
+    from jaxuda.classifier import predict_in_parts, read_classifier
 
-    classifier = read_classifier(as_folder(flags.workdir), flags.model, columns)
-    probabilities = classifier.predict_proba(flags.input, progress=True)
-    content = encode(predictions_table(probabilities, classifier.labels))
-    if output:
-        write_whole(output, content)
+    classifier = read_classifier(as_folder(flags.workdir), flags.model)
+    parts = predict_in_parts(classifier, flags.input, flags.changes, flags.threshold)
+    with writing(output) if output else contextlib.nullcontext(sys.stdout.buffer) as file:
+        write(parts, file)
+
+
+def audit(flags: Namespace) -> None:
+    from jaxuda.experiments.audit import score_sample, write_sample
+
+    _allow_only(flags, ())
+    folder = as_folder(flags.workdir)
+    if flags.labels:
+        found = score_sample(folder, flags.labels, flags.compare and as_folder(flags.compare))
+        print(json.dumps(found, indent=2) if flags.json else audit_text(found))
+    elif flags.compare:
+        raise UsageError("--compare goes with --labels, once the sample has been labelled.")
     else:
-        sys.stdout.buffer.write(content)
+        rows = write_sample(folder, flags.output, flags.rows, flags.seed, flags.input)
+        print(f"{flags.output} has {rows} target rows in random order. Label them from the top,")
+        print(f"then run: jaxuda audit --workdir {flags.workdir} --labels {flags.output}")
+
+
+def export(flags: Namespace) -> None:
+    _allow_only(flags, ())
+    api.load(flags.workdir, model=flags.model).export(flags.output)
+    print(f"{flags.output} holds the model. Its README.md says how to use it.")
+
+
+def _allow_only(flags: Namespace, keys: Sequence[str]) -> None:
+    if others := sorted(flags.changes.keys() - set(keys)):
+        allowed = f": only {', '.join(keys)}" * bool(keys)
+        raise UsageError(f"{flags.command} cannot change {others[0]}{allowed}.")
 
 
 # Each may return an exit status.
 COMMANDS: dict[str, Callable[[Namespace], int | None]] = {
     "run": run,
     "adapt": adapt,
+    "check": check,
     "predict": predict,
+    "audit": audit,
+    "export": export,
     "report": report,
     "compile": compile_,
     "bench": bench,

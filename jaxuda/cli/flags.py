@@ -11,6 +11,7 @@ from jaxuda.errors import UsageError
 _ON_A_CONFIG = ("bench", "compile")
 _KEY = "--config."
 _KEYS_HELP = "--config.KEY=VALUE sets any config key, as in --config.train.batch_size=16."
+_JSON_HELP = "print JSON in place of text"
 _DRY_RUN_HELP = "list the runs, their distinct stages and their FLOPs, and train nothing"
 
 
@@ -74,27 +75,28 @@ def _parser() -> argparse.ArgumentParser:
         added = commands.add_parser(
             name, help=purpose, description=purpose, epilog=epilog, allow_abbrev=False
         )
-        if name not in _ON_A_CONFIG:
+        if name not in (*_ON_A_CONFIG, "check"):
             added.add_argument("--workdir", metavar="DIR", required=True, help="the run folder")
         return added
 
-    adapt = command("adapt", "train on your own CSV, TSV, JSON Lines or Parquet files", _KEYS_HELP)
-    adapt.add_argument(
-        "--source",
-        metavar="FILE",
-        action="append",
-        required=True,
-        help="labelled texts, in the columns text and label; may be repeated",
-    )
-    adapt.add_argument(
-        "--target", metavar="FILE", required=True, help="unlabelled texts, in the column text"
-    )
-    adapt.add_argument(
-        "--method",
-        metavar="NAME",
-        help="feuda (the default), source_only, cepc, mmd, ..., or FILE.py",
-    )
-    adapt.add_argument("--model", metavar="NAME_OR_FOLDER", help="a pretrained T5, GPT-2 or BERT")
+    def on_files(name: str, purpose: str) -> argparse.ArgumentParser:
+        added = command(name, purpose, _KEYS_HELP)
+        source_help = "labelled texts; may be repeated"
+        added.add_argument(
+            "--source", metavar="FILE", action="append", required=True, help=source_help
+        )
+        added.add_argument("--target", metavar="FILE", required=True, help="unlabelled texts")
+        methods = "feuda (the default), source_only, cepc, mmd, ..., or FILE.py"
+        added.add_argument("--method", metavar="NAME", help=methods)
+        added.add_argument(
+            "--model", metavar="NAME_OR_FOLDER", help="a pretrained T5, GPT-2 or BERT"
+        )
+        return added
+
+    check = on_files("check", "see how your files are read, and what is odd in them")
+    check.add_argument("--json", action="store_true", help=_JSON_HELP)
+
+    adapt = on_files("adapt", "train on your own files: CSV, xlsx, JSON, Parquet and more")
     adapt.add_argument("--steps", metavar="N", type=int, help="the steps of each stage")
     adapt.add_argument("--seed", metavar="N", type=int, help="for batches, masks and dropout")
     adapt.add_argument(
@@ -102,11 +104,28 @@ def _parser() -> argparse.ArgumentParser:
     )
 
     predict = command("predict", "label a file with a finished run")
-    predict.add_argument("--input", metavar="FILE", type=_path, required=True, help="the texts")
+    predict.add_argument("--input", metavar="FILE", required=True, help="the texts")
     predict.add_argument(
         "--output", metavar="FILE", type=_path, help="default: CSV on standard output"
     )
-    predict.add_argument("--model", metavar="FOLDER", help="where the backbone is, if it has moved")
+    predict.add_argument(
+        "--threshold", metavar="P", type=float, help="give no label that is less likely than this"
+    )
+
+    audit = command("audit", "measure a run on a sample of target rows that you label")
+    step = audit.add_mutually_exclusive_group(required=True)
+    step.add_argument("--output", metavar="FILE", type=_path, help="write a sample: .xlsx or .csv")
+    step.add_argument("--labels", metavar="FILE", help="read the labelled sample back")
+    audit.add_argument("--rows", metavar="N", type=_count, default=200, help="default: 200")
+    audit.add_argument("--seed", metavar="N", type=int, default=0, help="of the sample")
+    audit.add_argument("--input", metavar="FILE", help="the target's file, if it has moved")
+    audit.add_argument("--compare", metavar="DIR", help="a second run, on the same target")
+    audit.add_argument("--json", action="store_true", help=_JSON_HELP)
+
+    export = command("export", "write a finished run for transformers or peft")
+    export.add_argument("--output", metavar="DIR", type=_path, required=True, help="a new folder")
+    for loading in (predict, export):
+        loading.add_argument("--model", metavar="FOLDER", help="where the backbone is, if it moved")
 
     report = command("report", "write a sweep's tables and plots, finished or not")
     report.add_argument(
@@ -122,7 +141,7 @@ def _parser() -> argparse.ArgumentParser:
         added.add_argument(
             "--stage", metavar="NAME", default="", help="only stages named like this"
         )
-        added.add_argument("--json", action="store_true", help="print JSON in place of text")
+        added.add_argument("--json", action="store_true", help=_JSON_HELP)
         return added
 
     build = sizing("compile", "see if a config fits a TPU slice, with no TPU or weights")

@@ -72,6 +72,11 @@ class DataConfig(Section):
     text_column: str = "text"
     pair_column: str = ""
     label_column: str = "label"
+    domain_column: str = ""
+    target_text_column: str = ""
+    header_row: Annotated[Annotated[int, Field(ge=0)] | None, BeforeValidator(_literal)] = None
+    separator: str = ""
+    encoding: str = ""
     positive_label: str = ""
     best_source: bool = False
     holdout: Share = 0.1

@@ -7,6 +7,8 @@ from jaxuda.config.schema import Config
 from jaxuda.errors import UsageError
 
 COLUMN_KEYS = ("data.text_column", "data.pair_column")
+# Those that say how a file is laid out, which may differ from one file to the next.
+READING_KEYS = (*COLUMN_KEYS, "data.header_row", "data.separator", "data.encoding")
 
 _MARK = re.compile(r"(\{\{|\}\}|\{[^{}]+\})")
 
@@ -19,15 +21,15 @@ class Template:
     """Text with `{column}` slots. `{{` and `}}` are braces, and what fills a slot is never read."""
 
     def __init__(self, template: str) -> None:
-        self._pieces: list[str | int] = []  # Literal text, or an index into `names`.
+        self.pieces: list[str | int] = []  # Literal text, or an index into `names`.
         self.names: list[str] = []
         for index, piece in enumerate(_MARK.split(template)):
             if index % 2 == 0 or piece in ("{{", "}}"):
-                self._pieces.append(piece[0] if index % 2 else piece)
+                self.pieces.append(piece[0] if index % 2 else piece)
                 continue
             if (name := piece[1:-1]) not in self.names:
                 self.names.append(name)
-            self._pieces.append(self.names.index(name))
+            self.pieces.append(self.names.index(name))
         if not self.names:
             raise UsageError(
                 f"prompt.template must hold {{text}} or another column's name in braces, "
@@ -37,7 +39,7 @@ class Template:
     def fill(self, values: Sequence[str]) -> tuple[str, list[tuple[int, int]]]:
         """The text with a value for each of `names`, and where each slot's value lies in it."""
         whole, spans = "", []
-        for piece in self._pieces:
+        for piece in self.pieces:
             start = len(whole)
             whole += piece if isinstance(piece, str) else values[piece]
             if isinstance(piece, int):

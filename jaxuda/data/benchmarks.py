@@ -9,7 +9,7 @@ from jaxuda.config.schema import Config, DataConfig
 from jaxuda.config.templates import text_columns
 from jaxuda.data import amazon, mnli, tweets
 from jaxuda.data.problem import Problem, problem_from_tables
-from jaxuda.data.tables import Table, read_table
+from jaxuda.data.tables import Table, read_table, reading_for
 from jaxuda.errors import UsageError, unknown
 
 
@@ -42,8 +42,9 @@ def load_problem(whole: Config) -> Problem:
     if not config.target or not (config.source or config.benchmark):
         raise UsageError("Set data.source and data.target to files, or to a benchmark's domains.")
     if not config.benchmark:
-        sources = [read_table(path) for path in config.source]
-        return problem_from_tables(sources, read_table(config.target), config, text_columns(whole))
+        columns, places = text_columns(whole), (*config.source, config.target)
+        *sources, target = (read_table(place, reading_for(config, columns)) for place in places)
+        return problem_from_tables(sources, target, config, columns)
     if config.benchmark not in BENCHMARKS:
         raise unknown("benchmark", config.benchmark, BENCHMARKS)
     benchmark = BENCHMARKS[config.benchmark]

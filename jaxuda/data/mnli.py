@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from jaxuda.config.schema import DataConfig
-from jaxuda.data.domains import Domain, read_source
+from jaxuda.data.domains import Domain
 from jaxuda.data.downloads import benchmark_file
 from jaxuda.data.problem import Problem
+from jaxuda.data.sides import read_sources
 from jaxuda.data.tables import Table, as_table, read_table
 from jaxuda.errors import UsageError
 
@@ -24,7 +25,7 @@ def load(config: DataConfig, columns: tuple[str, ...]) -> Problem:
 
     def domain(genre: str, split: str) -> Domain:
         table = _from_folder(genre, split) if hub is None else _from_hub(hub, genre, split)
-        return read_source(table._replace(name=genre), columns, "label")
+        return read_sources([table._replace(name=genre)], columns, DataConfig(), [])[0]
 
     target = domain(config.target, "train")
     return Problem(

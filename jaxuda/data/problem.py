@@ -8,7 +8,8 @@ from functools import cached_property
 import numpy as np
 
 from jaxuda.config.schema import DataConfig
-from jaxuda.data.domains import Domain, pool, read_source, read_target
+from jaxuda.data.domains import Domain, pool
+from jaxuda.data.sides import read_sources, read_target
 from jaxuda.data.tables import Table
 from jaxuda.data.texts import Text
 from jaxuda.errors import UsageError, unknown
@@ -22,6 +23,7 @@ class Problem:
     target_test: Domain
     target_train: Domain | None = None  # A benchmark's training split, for the upper bounds.
     columns: tuple[str, ...] = ("text",)  # Of the parts of each text.
+    notes: tuple[str, ...] = ()  # What was assumed or skipped in reading it.
 
     @property
     def labels(self) -> tuple[str, ...]:
@@ -45,6 +47,7 @@ class Problem:
         return {
             "source rows": pool([*self.sources, self.source_test]).checksum(),
             "target texts": Domain("", self.target_texts, labels).checksum(),
+            "scored target texts": Domain("", self.target_test.texts, ()).checksum(),
             "scored target rows": self.target_test.checksum(),
         }
 
@@ -58,16 +61,19 @@ def problem_from_tables(
     sources: Sequence[Table], target: Table, config: DataConfig, columns: tuple[str, ...]
 ) -> Problem:
     """Some source rows are held out to be scored. Every target row is trained on and scored."""
-    labelled = [read_source(table, columns, config.label_column) for table in sources]
+    notes: list[str] = []
+    labelled = read_sources(sources, columns, config, notes)
     classes = class_names(labelled)
     if len(classes) < 2:
         raise UsageError(
             f"Every row of {pool(labelled).name} has the label {classes[0]!r}. "
             "A classifier needs two labels or more."
         )
-    unlabelled = read_target(target, columns, config.label_column, classes)
+    unlabelled, found = read_target(target, columns, config, classes, notes)
+    if not found[0].isdigit():  # A place in a file with no header says nothing of the next file.
+        columns = found
     train, test = hold_out(labelled, config.holdout)
-    return Problem(train, unlabelled.texts, test, unlabelled, columns=columns)
+    return Problem(train, unlabelled.texts, test, unlabelled, columns=columns, notes=tuple(notes))
 
 
 def hold_out(

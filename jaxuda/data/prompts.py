@@ -1,6 +1,5 @@
 """The classification prompt: a template around the text, and an answer for each label."""
 
-import logging
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -12,8 +11,6 @@ from jaxuda.data.ragged import Ragged
 from jaxuda.data.texts import Text, parts, shorten
 from jaxuda.data.tokenizer import Tokenizer
 from jaxuda.errors import UsageError
-
-logger = logging.getLogger(__name__)
 
 _GIVE_WORDS = """Give label words, as in --config.prompt.label_words='{"LABEL": "word"}'."""
 
@@ -42,6 +39,7 @@ class Prompt:
         # A final space belongs to the answer's first token.
         self.template = (template or self._default_template(pairs)).rstrip(" ")
         self._template = Template(self.template)
+        self.pieces = self._template.pieces
         self.answers = self._answers()
         self._room = max_length - len(tokenizer.opening + tokenizer.closing)
         bare, _ = self._template.fill([" "] * len(self._template.names))
@@ -50,6 +48,15 @@ class Prompt:
                 f"The prompt {self.template!r} takes {own} tokens, which leaves no room for text "
                 f"in data.max_length={max_length}. Raise that, or shorten prompt.template."
             )
+
+    @property
+    def warnings(self) -> list[str]:
+        if any(character.isalpha() for character in "".join(self.label_words.values())):
+            return []
+        return [
+            f"Labels that are bare numbers tell the model nothing. {_GIVE_WORDS} Or use a head: "
+            "--method source_only --config.model.classifier=head."
+        ]
 
     def inputs(self, texts: Sequence[Text]) -> Inputs:
         """Each text in the template. Only the text is shortened, from its end."""
@@ -106,9 +113,7 @@ class Prompt:
         return Ragged.of([(*ids, self.tokenizer.end) for ids in owners])
 
     def _default_template(self, pairs: bool) -> str:
-        *others, last = words = list(self.label_words.values())
-        if not any(character.isalpha() for character in "".join(words)):
-            logger.warning("Labels that are bare numbers tell the model nothing. %s", _GIVE_WORDS)
+        *others, last = list(self.label_words.values())
         slots, noun = ("First: {text} Second: {pair}", "pair") if pairs else ("{text}", "text")
         question = f"Which label fits this {noun}: {', '.join(others)} or {last}?"
         if len(self.tokenizer.ids(question)) > self.max_length // 2:

@@ -19,6 +19,7 @@ class WordPiece(Tokenizer):
         super().__init__(backend)
         start, self.end = backend.encode("").ids
         self.opening, self.closing = (start,), (self.end,)
+        self.unknown = backend.token_to_id(getattr(backend.model, "unk_token", None) or "<unk>")
 
     def sequences(self, texts: Sequence[str]) -> list[list[int]]:
         # A few BERTs have a SentencePiece vocabulary, in which `</s>` can match as a piece.

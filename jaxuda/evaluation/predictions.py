@@ -1,7 +1,9 @@
 """The table of predictions, and the files that hold it."""
 
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 import pandas as pd
@@ -9,26 +11,75 @@ from jaxtyping import Float
 
 from jaxuda.errors import UsageError
 
-Encoder = Callable[[pd.DataFrame], bytes]
+# Writes a table's parts as they come, so that no more than one is in memory.
+Writer = Callable[[Iterable[pd.DataFrame], BinaryIO], None]
 
-_ENCODERS: dict[str, Encoder] = {
-    ".csv": lambda table: table.to_csv(index=False, lineterminator="\n").encode(),
-    ".tsv": lambda table: table.to_csv(index=False, lineterminator="\n", sep="\t").encode(),
-    ".jsonl": lambda table: table.to_json(orient="records", lines=True).encode(),
-    ".parquet": lambda table: table.to_parquet(index=False),
-}
+_FORMULA = re.compile(r"^(?==|[+@-].*[(|!])")
 
 
 def predictions_table(
-    probabilities: Float[np.ndarray, "rows labels"], labels: Sequence[str]
+    probabilities: Float[np.ndarray, "rows labels"],
+    labels: Sequence[str],
+    threshold: float | None = None,
+    first_row: int = 0,
 ) -> pd.DataFrame:
-    predicted = [labels[index] for index in probabilities.argmax(axis=1)]
+    predicted = pd.array(decide(probabilities, labels, threshold), "str")
     columns = {f"p_{label}": probabilities[:, i].round(8) for i, label in enumerate(labels)}
-    return pd.DataFrame({"row": np.arange(len(predicted)), "label": predicted, **columns})
+    return pd.DataFrame(
+        {"row": first_row + np.arange(len(predicted)), "label": predicted, **columns}
+    )
 
 
-def encoder_for(path: Path) -> Encoder:
-    """What turns a table into the bytes of a file of this name."""
-    if (suffix := path.suffix.lower()) not in _ENCODERS:
-        raise UsageError(f"Cannot tell the format of {path}. Use one of: {', '.join(_ENCODERS)}.")
-    return _ENCODERS[suffix]
+def decide(
+    probabilities: Float[np.ndarray, "rows labels"], labels: Sequence[str], threshold: float | None
+) -> list[str | None]:
+    """Each row's likeliest label, or None if that is less likely than `threshold`."""
+    if threshold is not None and not 0 <= threshold <= 1:
+        raise UsageError(f"The threshold is a probability, from 0 to 1, and not {threshold}.")
+    best, sure = probabilities.argmax(axis=1), probabilities.max(axis=1) >= (threshold or 0)
+    return [labels[index] if kept else None for index, kept in zip(best, sure, strict=True)]
+
+
+def as_text_cell(label: str) -> str:
+    """An apostrophe keeps a spreadsheet from running a label as a formula."""
+    return _FORMULA.sub("'", label)
+
+
+def writer_for(path: Path) -> Writer:
+    if (suffix := path.suffix.lower()) not in _WRITERS:
+        raise UsageError(f"Cannot tell the format of {path}. Use one of: {', '.join(_WRITERS)}.")
+    return _WRITERS[suffix]
+
+
+def _delimited(separator: str) -> Writer:
+    def write(parts: Iterable[pd.DataFrame], file: BinaryIO) -> None:
+        for index, part in enumerate(parts):
+            safe = part.assign(label=part["label"].map(as_text_cell, na_action="ignore"))
+            text = safe.to_csv(index=False, header=not index, lineterminator="\n", sep=separator)
+            file.write(text.encode())
+
+    return write
+
+
+def _json_lines(parts: Iterable[pd.DataFrame], file: BinaryIO) -> None:
+    for part in filter(len, parts):
+        file.write(part.to_json(orient="records", lines=True).encode())
+
+
+def _parquet(parts: Iterable[pd.DataFrame], file: BinaryIO) -> None:
+    import pyarrow.parquet
+
+    tables = (pyarrow.Table.from_pandas(part, preserve_index=False) for part in parts)
+    first = next(tables)
+    with pyarrow.parquet.ParquetWriter(file, first.schema) as writer:
+        writer.write_table(first)
+        for table in tables:
+            writer.write_table(table)
+
+
+_WRITERS: dict[str, Writer] = {
+    ".csv": _delimited(","),
+    ".tsv": _delimited("\t"),
+    ".jsonl": _json_lines,
+    ".parquet": _parquet,
+}

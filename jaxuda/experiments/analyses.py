@@ -1,20 +1,15 @@
-"""FEUDA's analyses of a trained classifier. None changes the model or its predictions."""
+"""FEUDA's analysis of masking at inference. It changes neither the model nor its predictions."""
 
 import dataclasses
 from typing import Any
 
 import numpy as np
 
-from jaxuda.classifier import Classifier, classify
+from jaxuda.classifier import Classifier
 from jaxuda.config.schema import Config
-from jaxuda.data.domains import UNLABELLED, Domain, pool
 from jaxuda.data.problem import Problem
 from jaxuda.data.word_choice import Ranking, blank_words
 from jaxuda.experiments.scoring import score
-from jaxuda.reports.embedding_map import Points, draw_map
-from jaxuda.reports.plots import as_png
-
-_MAPPED_ROWS = 1000  # Of each side.
 
 
 def masked_scores(
@@ -36,19 +31,3 @@ def masked_scores(
                 scored = score(classifier, masked, positive, config.train.progress)
                 found[strategy][side] = scored.scores
     return found
-
-
-def embedding_map(classifier: Classifier, problem: Problem, config: Config) -> bytes:
-    """Figures 4 and 5, as a PNG, on a sample of the rows that are scored."""
-
-    def points(domain: Domain) -> Points:
-        sample = domain.take(np.random.default_rng(0).permutation(len(domain))[:_MAPPED_ROWS])
-        vectors, scores = classify(classifier, sample.texts, config.train.progress, vectors=True)
-        if UNLABELLED not in sample.labels:
-            return Points(domain.name, vectors, sample.labels, predicted=False)
-        guesses = [classifier.labels[index] for index in scores.argmax(axis=1)]
-        return Points(domain.name, vectors, guesses, predicted=True)
-
-    source = problem.source_test if len(problem.source_test) else pool(problem.sources)
-    title = f"UMAP of the documents' vectors after {config.method}"
-    return as_png(draw_map(points(source), points(problem.target_test), title))

@@ -2,18 +2,24 @@
 
 import dataclasses
 from collections.abc import Sequence
+from typing import Any
 
+import numpy as np
 from jax.sharding import Mesh
 
 from jaxuda import hosts, run_files
-from jaxuda.classifier import Classifier, write_trained
-from jaxuda.evaluation.predictions import encoder_for
-from jaxuda.experiments.analyses import embedding_map, masked_scores
+from jaxuda.classifier import Classifier, calibrate, write_trained
+from jaxuda.evaluation.calibration import probabilities
+from jaxuda.evaluation.predictions import predictions_table, writer_for
+from jaxuda.experiments.analyses import masked_scores
 from jaxuda.experiments.planning import Planned
 from jaxuda.experiments.scoring import score
 from jaxuda.experiments.upper_bounds import is_upper_bound
 from jaxuda.models.backbone import Backbone
-from jaxuda.storage import write_whole
+from jaxuda.reports.embedding_map import draw_map, lay_out
+from jaxuda.reports.page import run_page
+from jaxuda.reports.plots import as_png
+from jaxuda.storage import write_whole, writing
 from jaxuda.training.rounds import Finished
 
 
@@ -23,9 +29,9 @@ def finish(
     backbone: Backbone,
     mesh: Mesh,
     record: run_files.Record,
-    truncated: dict[str, float],
+    data: dict[str, Any],
 ) -> None:
-    """`done` has an entry for each task."""
+    """`done` has an entry for each task. `data` is the survey of the run's data."""
     codec, columns = run.tasks[0].codec, run.problem.columns
     candidates = [Classifier(backbone, codec, one.trained, mesh, record, columns) for one in done]
     folder, cell, config, problem = run.job.folder, run.job.cell, run.job.config, run.problem
@@ -41,6 +47,7 @@ def finish(
         problem = dataclasses.replace(problem, source_tests=(problem.source_tests[best],))
     classifier, target = candidates[best], on_target[best]
     source = score(classifier, problem.source_test, positive, progress)
+    temperature = calibrate(classifier, source.logits, problem.source_test.labels)
     masked = masked_scores(classifier, problem, run.rankings, positive, config)
 
     stages = [stage for one in done for stage in one.stages]
@@ -52,19 +59,40 @@ def finish(
         "seed": config.seed,
         "swept": cell.swept,
         "upper_bound": is_upper_bound(config),
+        "f1_of": positive,
         **{side: s.scores for side, s in (("source", source), ("target", target)) if s.scores},
         **choice,
         **({"masked": masked} if masked else {}),
         **done[best].trained.details,
-        "truncated_share": truncated,
+        "calibration": {"temperature": temperature, "rows": len(problem.source_test)},
+        "data": data,
+        "truncated_share": _truncated(data),
         "devices": {"kind": mesh.devices.flat[0].device_kind, "count": mesh.size},
         "seconds": sum(stage[part] for stage in stages for part in parts),
         "stages": stages,
     }
-    path = folder / run_files.PREDICTIONS
-    hosts.on_first(write_whole, path, encoder_for(path)(target.table))
-    hosts.on_first(lambda: (folder / run_files.FAILURE).unlink(missing_ok=True))
+    found = probabilities(target.logits, temperature)
+
+    def write_results() -> None:
+        with writing(path := folder / run_files.PREDICTIONS) as file:
+            writer_for(path)([predictions_table(found, codec.labels)], file)
+        sides = [side.points for side in (source, target) if len(side.points.labels)]
+        placed = lay_out(sides, umap=config.report.embedding_map)
+        if config.report.embedding_map:
+            title = f"UMAP of the documents' vectors after {config.method}"
+            write_whole(folder / run_files.EMBEDDING_MAP, as_png(draw_map(placed, title)))
+        texts = problem.target_test.texts
+        page = run_page(config, classifier.metrics, codec.labels, texts, found, placed)
+        write_whole(folder / run_files.PAGE, page.encode())
+        (folder / run_files.FAILURE).unlink(missing_ok=True)
+
+    hosts.on_first(write_results)
     write_trained(folder, classifier)
-    if config.report.embedding_map:
-        picture = embedding_map(classifier, problem, config)
-        hosts.on_first(write_whole, folder / run_files.EMBEDDING_MAP, picture)
+
+
+def _truncated(data: dict[str, Any]) -> dict[str, float]:
+    shares, rows = ([source[key] for source in data["sources"]] for key in ("truncated", "rows"))
+    return {
+        "source": float(np.average(shares, weights=rows)),
+        "target": data["target"]["truncated"],
+    }

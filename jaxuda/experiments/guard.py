@@ -12,6 +12,7 @@ from jaxuda.experiments.sweep import cells
 from jaxuda.run_files import Record
 
 # Keys that no weight depends on. Data and models count by their content, wherever they are.
+_LAYOUT = ("data.encoding", "data.header_row", "data.separator")
 _LOGGING = ("train.checkpoint_every", "train.log_every", "train.progress")
 _FREE = (
     "masking.at_inference",
@@ -22,7 +23,7 @@ _FREE = (
     "sweep.",
     *_LOGGING,
 )
-PLACES = ("data.source", "data.target", "model.name", "model.revision")
+PLACES = (*_LAYOUT, "data.source", "data.target", "model.name", "model.revision")
 
 
 def check_folders(workdir: Path, records: Mapping[Path, Record]) -> None:

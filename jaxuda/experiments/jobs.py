@@ -25,7 +25,7 @@ class Job(NamedTuple):
 
     def is_whole(self) -> bool:
         """A result that was deleted or is newly asked for is written from the finished stages."""
-        names = [run_files.METRICS, run_files.PREDICTIONS, run_files.MODEL]
+        names = [run_files.METRICS, run_files.PREDICTIONS, run_files.PAGE, run_files.MODEL]
         if self.config.report.embedding_map:
             names.append(run_files.EMBEDDING_MAP)
         if not all((self.folder / name).exists() for name in names):

@@ -2,23 +2,22 @@
 
 import functools
 import logging
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from jax.sharding import Mesh
 
 from jaxuda import hosts, run_files
 from jaxuda.classifier import load_onto
 from jaxuda.config.schema import Config
-from jaxuda.data.domains import pool
 from jaxuda.data.prompts import Prompt
-from jaxuda.data.texts import Text
+from jaxuda.data.survey import survey, token_shares
 from jaxuda.errors import DivergedError
 from jaxuda.experiments.finishing import finish
 from jaxuda.experiments.jobs import Job
 from jaxuda.experiments.planning import Group, plan_groups
-from jaxuda.models.assembly import Codec
 from jaxuda.models.backbone import Backbone, outline
 from jaxuda.models.hub import Pretrained
 from jaxuda.run_files import Record
@@ -58,7 +57,7 @@ def train_jobs(
 def _train_group(
     group: Group, backbone: Backbone, engine: Engine, mesh: Mesh, records: Mapping[Path, Record]
 ) -> list[str]:
-    truncated = _describe(group)
+    surveys = _survey(group)
     finished: dict[Path, dict[int, Finished]] = defaultdict(dict)
     failures: dict[Path, str] = {}
     for plan, outcome in group.rounds.follow(engine.run):
@@ -71,29 +70,25 @@ def _train_group(
         finished[folder][index] = outcome
         if len(finished[folder]) == len(run.tasks):
             done = [finished[folder].pop(index) for index in range(len(run.tasks))]
-            finish(run, done, backbone, mesh, records[folder], truncated[folder])
+            finish(run, done, backbone, mesh, records[folder], surveys[folder])
     return list(failures.values())
 
 
-def _describe(group: Group) -> dict[Path, dict[str, float]]:
-    """Logs what the runs are given, each fact once. Returns their shares of shortened texts."""
-    say = functools.cache(logger.info)
-
-    @functools.cache
-    def share(codec: Codec, texts: tuple[Text, ...]) -> float:
-        return codec.inputs(texts).truncated / len(texts)
-
-    shares = {}
+def _survey(group: Group) -> dict[Path, dict[str, Any]]:
+    """What `check` finds in each run's data. It logs each fact once."""
+    say, shares = functools.cache(logger.log), functools.cache(token_shares)
+    known: dict[object, dict[str, Any]] = {}
+    surveys = {}
     for run, _ in group.owners:
         codec, problem = run.tasks[0].codec, run.job.problem
-        source = pool(problem.sources)
-        say("Source rows by label in %s: %s", source.name, str(dict(Counter(source.labels))))
-        if isinstance(codec, Prompt):
-            say("Prompt: %r, answered with %s", codec.template, str([*codec.label_words.values()]))
-        own = {"source": share(codec, source.texts), "target": share(codec, problem.target_texts)}
-        for name, part in zip((source.name, problem.target_test.name), own.values(), strict=True):
-            if part:
-                message = "%.1f%% of the texts of %s are shortened to fit data.max_length=%d."
-                say(message, 100 * part, name, codec.max_length)
-        shares[run.job.folder] = own
-    return shares
+        if (key := (id(problem), codec)) not in known:
+            known[key] = found = survey(problem, codec, shares)
+            for one in found["sources"]:
+                say(logging.INFO, "Rows by label in %s: %s", one["name"], str(one["labels"]))
+            if isinstance(codec, Prompt):
+                words = str([*codec.label_words.values()])
+                say(logging.INFO, "Prompt: %r, answered with %s", codec.template, words)
+            for warning in found["warnings"]:
+                say(logging.WARNING, "%s", warning)
+        surveys[run.job.folder] = known[key]
+    return surveys

@@ -40,6 +40,12 @@ def find_pretrained(
     return _from_hub(name, revision or None, weights, download)
 
 
+def tokenizer_files(pretrained: Pretrained) -> list[Path]:
+    """Those that are on disk."""
+    names = *_TOKENIZER_FILES[pretrained.family], bpe.MERGES, wordpiece.SETTINGS
+    return [pretrained.folder / name for name in names if (pretrained.folder / name).is_file()]
+
+
 def _from_folder(folder: Path, with_weights: bool) -> Pretrained:
     if not (folder / "config.json").is_file():
         raise UsageError(f"{folder} has no config.json, so it is no Hugging Face model folder.")

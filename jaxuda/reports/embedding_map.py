@@ -1,4 +1,4 @@
-"""A UMAP of the documents' vectors by domain and by class, as in FEUDA's Figures 4 and 5."""
+"""A map of the documents' vectors by domain and by class, as in FEUDA's Figures 4 and 5."""
 
 import importlib.util
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ _NEIGHBOURS = 15
 _FEWEST_POINTS = 4
 _MOST_COLOURS = 10  # More cannot be told apart.
 _LONGEST_NAME = 30
-_DOMAIN_COLOURS, _MARKERS = ("#333333", "#e6007e"), ("o", "x")
+_ROLES = ("source", "#333333", "o"), ("target", "#e6007e", "x")
 
 
 class Points(NamedTuple):
@@ -30,9 +30,21 @@ def check_installed() -> None:
         raise UsageError('report.embedding_map needs UMAP. Run: pip install "jaxuda[umap]"')
 
 
-def project(vectors: Float[np.ndarray, "rows width"]) -> Float[np.ndarray, "rows 2"]:
-    if len(vectors) < _FEWEST_POINTS:  # UMAP fails on these, and there is no shape to keep.
-        return vectors[:, :2]
+def lay_out(sides: Sequence[Points], umap: bool) -> list[Points]:
+    """The same points in a plane: by UMAP, or else by their two principal components."""
+    vectors = np.concatenate([side.vectors for side in sides])
+    # UMAP fails on very few, and there is no shape to keep.
+    places = _umap(vectors) if umap and len(vectors) >= _FEWEST_POINTS else _principal(vectors)
+    parts = np.split(places, np.cumsum([len(side.vectors) for side in sides])[:-1])
+    return [side._replace(vectors=part) for side, part in zip(sides, parts, strict=True)]
+
+
+def _principal(vectors: Float[np.ndarray, "rows width"]) -> Float[np.ndarray, "rows 2"]:
+    centred = vectors - vectors.mean(axis=0)
+    return centred @ np.linalg.eigh(centred.T @ centred).eigenvectors[:, :-3:-1]
+
+
+def _umap(vectors: Float[np.ndarray, "rows width"]) -> Float[np.ndarray, "rows 2"]:
     import umap
 
     neighbours = min(_NEIGHBOURS, len(vectors) - 1)
@@ -42,23 +54,20 @@ def project(vectors: Float[np.ndarray, "rows width"]) -> Float[np.ndarray, "rows
     return reducer.fit_transform(vectors)
 
 
-def draw_map(source: Points, target: Points, title: str) -> Any:
-    """A matplotlib figure of two panels, which show the same points."""
+def draw_map(sides: Sequence[Points], title: str) -> Any:
+    """A matplotlib figure of two panels, which show the same points. The target's come last."""
     from matplotlib.figure import Figure
 
-    sides = source, target
-    places = np.split(project(np.concatenate([s.vectors for s in sides])), [len(source.vectors)])
     figure = Figure(figsize=(11, 6), dpi=130, layout="constrained")
     figure.suptitle(title, parse_math=False)
     by_domain, by_class = figure.subplots(1, 2)
-    names, counts = np.unique([*source.labels, *target.labels], return_counts=True)
+    names, counts = np.unique([x for side in sides for x in side.labels], return_counts=True)
     shown = sorted(names[np.argsort(-counts, kind="stable")[:_MOST_COLOURS]])
     colours = {name: f"C{index}" for index, name in enumerate(shown)}
 
     domains = []
-    for role, side, xy, colour, marker in zip(
-        ("source", "target"), sides, places, _DOMAIN_COLOURS, _MARKERS, strict=True
-    ):
+    for side, (role, colour, marker) in zip(sides, _ROLES[-len(sides) :], strict=True):
+        xy = side.vectors
         style = {"s": 14, "marker": marker, "alpha": 0.7, "linewidths": 0.8}
         by_domain.scatter(*xy.T, color=colour, **style)
         by_class.scatter(*xy.T, c=[colours.get(x, "lightgrey") for x in side.labels], **style)
@@ -67,7 +76,7 @@ def draw_map(source: Points, target: Points, title: str) -> Any:
     if len(names) > len(shown):
         classes.append(("all others", "lightgrey", "s"))
     _finish(by_domain, "By domain", domains)
-    _finish(by_class, "By class" + " (the target's are predicted)" * target.predicted, classes)
+    _finish(by_class, "By class" + " (the target's are predicted)" * sides[-1].predicted, classes)
     return figure
 
 

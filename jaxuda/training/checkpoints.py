@@ -85,7 +85,7 @@ class Checkpoints:
         _free(fresh)
         step, arrays, notes = self._read(shapes)
         each = [jax.tree.map(operator.itemgetter(place), arrays) for place in places]
-        notes["counts"] = notes["counts"][runs.start : runs.stop]
+        notes |= {name: notes[name][runs.start : runs.stop] for name in ("counts", "curves")}
         return Restored(step, fresh._replace(**put_stacked(each, mesh)), notes)
 
     def _read(self, shapes: Any) -> tuple[int, dict[str, Any], dict[str, Any]]:

@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
-import scipy.special
 from jax.sharding import Mesh
 from jaxtyping import Array, Float
 
@@ -27,9 +26,6 @@ _PLANNED_AT_ONCE = 2048  # First-fit is quadratic.
 class Inferred(NamedTuple):
     features: Float[np.ndarray, "examples width"]
     scores: Float[np.ndarray, "examples classes"]
-
-    def probabilities(self) -> Float[np.ndarray, "examples classes"]:
-        return scipy.special.softmax(self.scores.astype(np.float64), axis=1)
 
 
 @functools.cache

@@ -1,6 +1,7 @@
 """Keeps a training stack's account: its losses, its time and its tokens."""
 
 import contextlib
+import copy
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -15,6 +16,7 @@ from jaxuda.training.stacking import Stack
 from jaxuda.training.step import Metrics
 from jaxuda.training.transfers import to_every_host
 
+_CURVE_POINTS = 50
 IN_FLIGHT = 2  # Enough to keep a device busy, and few enough to answer a signal soon.
 
 
@@ -28,6 +30,7 @@ class Monitor:
         self._started = time.perf_counter() - notes.get("seconds", 0.0)
         self._compile_seconds: float = notes.get("compile_seconds", 0.0)
         self._counts = np.array(notes.get("counts", [[0, 0, 0]] * self._runs))
+        self._curves: list[list[tuple[int, float]]] = notes.get("curves", [[] for _ in stack.runs])
         self._unread: list[Metrics] = []
         self._losses = np.full(self._runs, np.nan)
 
@@ -54,6 +57,13 @@ class Monitor:
         self._losses = means["loss"][: self._runs]
         seconds = self._seconds()
         for run in np.flatnonzero(np.isfinite(self._losses)).tolist():
+            curve = self._curves[run]
+            if (
+                not curve
+                or step == self._steps
+                or step - curve[-1][0] >= self._steps / _CURVE_POINTS
+            ):
+                curve.append((step, float(f"{self._losses[run]:.5g}")))
             own = {name: values[run] for name, values in means.items()}
             self.events.add(run, own | {"steps_per_second": step / seconds}, step)
         finite = self._losses[np.isfinite(self._losses)]
@@ -65,6 +75,7 @@ class Monitor:
             "seconds": self._seconds(),
             "compile_seconds": self._compile_seconds,
             "counts": self._counts.tolist(),
+            "curves": copy.deepcopy(self._curves),
         }
 
     def summaries(self) -> list[dict[str, Any]]:
@@ -81,9 +92,10 @@ class Monitor:
                 "examples_per_second": examples / seconds,
                 "tokens_per_second": tokens / seconds,
                 "real_token_share": tokens / padded,
+                "losses": curve,
             }
-            for loss, (examples, tokens, padded) in zip(
-                self._losses, self._counts.tolist(), strict=True
+            for loss, curve, (examples, tokens, padded) in zip(
+                self._losses, self._curves, self._counts.tolist(), strict=True
             )
         ]
 

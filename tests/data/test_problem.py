@@ -50,6 +50,7 @@ def test_which_target_rows_count_as_labelled(source, target, read):
         (["a", ["b"]], ["a"], "data row 2, column 'label'"),
         (["a", "b\ud800"], ["a"], "data row 2"),
         (["a", "b"], [], "has no text"),
+        (list(range(1001)), [0], "1,001 different labels"),
     ],
 )
 def test_bad_labels_are_refused(source, target, message):
@@ -58,9 +59,9 @@ def test_bad_labels_are_refused(source, target, message):
 
 
 def test_a_missing_column_names_the_flag():
-    with pytest.raises(UsageError, match=r"\['review'\].*--config.data.text_column"):
+    with pytest.raises(UsageError, match=r"\['body', 'review'\] could be it.*data.text_column"):
         problem_from_tables(
-            [Table("a.csv", {"review": ["x"]})], table([0]), DataConfig(), ("text",)
+            [Table("a.csv", {"body": ["x"], "review": ["y"]})], table([0]), DataConfig(), ("text",)
         )
 
 

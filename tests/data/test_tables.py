@@ -33,6 +33,9 @@ def write(path, rows):
 @given(rows=st.lists(st.fixed_dictionaries({"text": CELLS, "label": CELLS}), min_size=1))
 def test_every_cell_comes_back_as_written(tmp_path_factory, suffix, rows):
     path = write(tmp_path_factory.mktemp("table") / f"rows{suffix}", rows)
+    if suffix in (".csv", ".tsv"):  # There, a row with nothing in it may count as a blank line.
+        rows = [{"text": "", "label": "x"}, {"text": "x", "label": ""}, *rows]
+        write(path, rows)
     assert read_table(path).columns == {key: [row[key] for row in rows] for key in rows[0]}
 
 
@@ -66,14 +69,20 @@ def test_no_row_is_lost_or_invented(tmp_path, name, content, texts):
         ("a.csv", b"text,label\nfine\n", "line 2: 1 cells"),
         ("a.csv", b'text,label\n"open,x\nnext,y\n', "line 2"),
         ("a.csv", b"text,text\na,b\n", "two columns named 'text'"),
-        ("a.csv", b"text\ncaf\xe9\n", "line 2: this is not UTF-8"),
+        ("a.csv", b"text\ncaf\xc3\xa9\ncaf\xe9\n", "line 3: this is not utf-8.*data.encoding"),
         ("a.csv", b"text\na\0b\n", "line 2: there is a NUL"),
         ("a.csv", b"", "is empty"),
         ("a.jsonl", b'{"text": "a"}\n{"text": \n', "line 2"),
         ("a.jsonl", b'["a"]\n', "line 1"),
+        ("a.jsonl", b'{"a":' * 60 + b"1" + b"}" * 60, "nested over 50"),
+        ("a.json", b"[" * 200_000, "nested over 50"),
+        ("a.csv", b"text\n" + b"x" * 1_000_002, "line 2.*1,000,000 characters"),
+        ("a.csv", b"Fine\nToo slow\nIt broke on day two\n", "a header.*data.header_row"),
+        ("a.xlsx", b"not a workbook", "Cannot read"),
         ("a.parquet", b"not parquet", "Cannot read"),
         ("a.docx", b"", "Use one of: .csv"),
     ],
+    ids=lambda value: str(value)[:24],
 )
 def test_a_broken_file_is_refused_by_place(tmp_path, name, content, message):
     (tmp_path / name).write_bytes(content)

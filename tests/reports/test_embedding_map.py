@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 from sklearn.neighbors import KNeighborsClassifier
 
-from jaxuda.reports.embedding_map import Points, as_png, draw_map
+from jaxuda.reports.embedding_map import Points, draw_map, lay_out
+from jaxuda.reports.plots import as_png
 
 
 def side(name, labels, predicted=False):
@@ -11,10 +12,12 @@ def side(name, labels, predicted=False):
     return Points(name, np.eye(16)[kinds] + noise, labels, predicted)
 
 
-@pytest.mark.slow
-def test_classes_that_lie_apart_are_drawn_apart_in_their_colours():
+@pytest.mark.parametrize("umap", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_classes_that_lie_apart_are_drawn_apart_in_their_colours(umap):
     labels = ["a", "b", "c"] * 15
-    _, by_class = draw_map(side("source", labels), side("the target", labels), "").axes
+    _, by_class = draw_map(
+        lay_out([side("source", labels), side("the target", labels)], umap), ""
+    ).axes
     source, target = (
         (np.asarray(c.get_offsets()), c.get_facecolor()) for c in by_class.collections
     )
@@ -25,7 +28,8 @@ def test_classes_that_lie_apart_are_drawn_apart_in_their_colours():
 
 
 def test_names_stay_text_and_a_guess_is_marked():
-    figure = draw_map(side("$x^$", ["_a", r"$\b$"]), side("t", ["_a"], predicted=True), "$^$")
+    sides = [side("$x^$", ["_a", r"$\b$"]), side("t", ["_a"], predicted=True)]
+    figure = draw_map(lay_out(sides, umap=True), "$^$")
     assert as_png(figure).startswith(b"\x89PNG")
     names = [[text.get_text() for text in axes.get_legend().get_texts()] for axes in figure.axes]
     assert names == [["source: $x^$", "target: t"], [r"$\b$", "_a"]]

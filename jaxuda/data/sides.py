@@ -1,0 +1,143 @@
+"""From a user's tables to the labelled sources and the unlabelled target."""
+
+import dataclasses
+from collections.abc import Sequence
+
+from jaxuda.config.schema import DataConfig
+from jaxuda.data import limits
+from jaxuda.data.columns import cells_of, label_candidates, named, require, text_candidates
+from jaxuda.data.domains import UNLABELLED, Domain
+from jaxuda.data.labels import label_key, spellings
+from jaxuda.data.tables import Table
+from jaxuda.data.texts import Text, from_parts, parts
+from jaxuda.errors import UsageError
+
+_NO_LABEL = "-1"  # How many data sets mark a hidden label.
+
+
+def find_text_columns(
+    table: Table,
+    wanted: Sequence[str],
+    guess: bool,
+    notes: list[str],
+    key: str = "data.text_column",
+) -> tuple[str, ...]:
+    """With `guess`, a single text may be in a column of another name, if that is obvious."""
+    if len(wanted) > 1:
+        keys = key, *["data.pair_column"] * len(wanted)
+        return tuple(require(table, *pair) for pair in zip(wanted, keys, strict=False))
+    found = require(table, wanted[0], key, text_candidates(table) if guess else ())
+    if not named(table, wanted[0]):
+        notes.append(f"{table.name}: the texts are read from the column {found!r}.")
+    return (found,)
+
+
+def read_texts(table: Table, columns: Sequence[str]) -> tuple[Text, ...]:
+    return tuple(map(from_parts, zip(*(cells_of(table, c) for c in columns), strict=True)))
+
+
+def read_sources(
+    tables: Sequence[Table], columns: Sequence[str], config: DataConfig, notes: list[str]
+) -> list[Domain]:
+    """One for each table or, with `data.domain_column`, for each of its values."""
+    domains = [part for table in tables for part in _read_source(table, columns, config, notes)]
+    spelt = spellings((label for domain in domains for label in domain.labels), notes)
+    if (count := len(set(spelt.values()))) > limits.CLASSES:
+        raise UsageError(
+            f"The source has {count:,} different labels, and the limit is {limits.CLASSES:,}. "
+            "Is it the right column? Name another with --config.data.label_column=NAME."
+        )
+    return [dataclasses.replace(d, labels=tuple(map(spelt.__getitem__, d.labels))) for d in domains]
+
+
+def _read_source(
+    table: Table, wanted: Sequence[str], config: DataConfig, notes: list[str]
+) -> list[Domain]:
+    notes += table.notes
+    columns = find_text_columns(table, wanted, wanted[0] == DataConfig.text_column, notes)
+    splits = (
+        [require(table, config.domain_column, "data.domain_column")] if config.domain_column else []
+    )
+    guess = config.label_column == DataConfig.label_column
+    candidates = label_candidates(table, [*columns, *splits]) if guess else []
+    label_column = require(table, config.label_column, "data.label_column", candidates)
+    if not named(table, config.label_column):
+        notes.append(f"{table.name}: the labels are read from the column {label_column!r}.")
+
+    texts, labels = _nonempty_texts(table, columns), cells_of(table, label_column)
+    rows = [i for i, text in enumerate(texts) if "".join([*parts(text), labels[i]]).strip()]
+    if len(rows) < len(texts):
+        notes.append(
+            f"{table.name}: {len(texts) - len(rows)} rows with no text or label are skipped."
+        )
+    for kind, column in (("label", label_column), *(("domain", split) for split in splits)):
+        cells = cells_of(table, column)
+        if missing := [row for row in rows if not cells[row].strip()]:
+            raise UsageError(
+                f"{table.name} has {len(missing)} rows with no {kind}, the first of them "
+                f"data row {missing[0] + 1}. Fill them in, or remove them."
+            )
+    whole = Domain(table.name, texts, tuple(labels))
+    if not splits:
+        return [whole.take(rows)]
+    values = cells_of(table, splits[0])
+    spelt, members = spellings((values[row] for row in rows), notes), dict[str, list[int]]()
+    for row in rows:
+        members.setdefault(spelt[values[row]], []).append(row)
+    if len(members) > limits.CLASSES:
+        raise UsageError(f"data.domain_column has over {limits.CLASSES:,} different values.")
+    return [dataclasses.replace(whole.take(members[name]), name=name) for name in sorted(members)]
+
+
+def read_target(
+    table: Table,
+    wanted: Sequence[str],
+    config: DataConfig,
+    classes: Sequence[str],
+    notes: list[str],
+) -> tuple[Domain, tuple[str, ...]]:
+    """And its columns of text. It needs no labels: any that it has only score the predictions."""
+    notes += table.notes
+    own = config.target_text_column
+    wanted = [own or wanted[0], *wanted[1:]]
+    columns = find_text_columns(table, wanted, not own, notes, "data.target_text_column")
+    texts, known = _nonempty_texts(table, columns), {label_key(label): label for label in classes}
+
+    def keys(column: str) -> list[str]:
+        return [*map(label_key, cells_of(table, column))]
+
+    if (label_column := named(table, config.label_column)) is None:
+        allowed = {*known, UNLABELLED, _NO_LABEL}
+        fitting = [
+            c
+            for c in label_candidates(table, columns)
+            if _is_flat(table, c) and set(keys(c)) <= allowed
+        ]
+        if label_column := fitting[0] if len(fitting) == 1 else None:
+            notes.append(
+                f"{table.name} is scored against the labels in its column {label_column!r}."
+            )
+    found = keys(label_column) if label_column else [UNLABELLED] * len(texts)
+    if _NO_LABEL not in known or set(found) <= {_NO_LABEL, UNLABELLED}:
+        known[_NO_LABEL] = UNLABELLED
+    known[UNLABELLED] = UNLABELLED
+    for row, key in enumerate(found):
+        if key not in known:
+            label = table.columns[str(label_column)][row]
+            raise UsageError(
+                f"{table.name}, data row {row + 1}: the label {label!r} is not among the source's, "
+                f"{list(classes)[:50]}. Correct it or empty it: a target needs no labels."
+            )
+    return Domain(table.name, texts, tuple(map(known.__getitem__, found))), columns
+
+
+def _is_flat(table: Table, column: str) -> bool:
+    return not any(isinstance(cell, list | dict | bytes) for cell in table.columns[column])
+
+
+def _nonempty_texts(table: Table, columns: Sequence[str]) -> tuple[Text, ...]:
+    texts = read_texts(table, columns)
+    for index, column in enumerate(columns):
+        if not any(parts(text)[index].strip() for text in texts):
+            raise UsageError(f"{table.name} has no text in its column {column!r}.")
+    return texts

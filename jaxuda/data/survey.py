@@ -1,0 +1,111 @@
+"""What a user should know of their data before training on it."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from jaxuda.data.domains import Domain, pool
+from jaxuda.data.plain import Plain
+from jaxuda.data.problem import Problem
+from jaxuda.data.prompts import Prompt
+from jaxuda.data.texts import Text, joined, parts
+
+_RARE = 10  # Rows.
+_NOTABLE = {"truncated": 0.1, "unknown": 0.02}
+
+Shares = Callable[[Prompt | Plain, tuple[Text, ...]], dict[str, float]]
+
+
+def token_shares(codec: Prompt | Plain, texts: tuple[Text, ...]) -> dict[str, float]:
+    """Of the texts that are shortened, and of their tokens that the model does not know."""
+    tokenizer = codec.tokenizer
+    sequences = tokenizer.sequences([*map(joined, texts)])
+    unknown = sum(
+        ids.count(tokenizer.unknown) for ids in sequences if tokenizer.unknown is not None
+    )
+    return {
+        "truncated": codec.inputs(texts).truncated / max(1, len(texts)),
+        "unknown": unknown / max(1, sum(map(len, sequences))),
+    }
+
+
+def survey(
+    problem: Problem, codec: Prompt | Plain | None, shares: Shares = token_shares
+) -> dict[str, Any]:
+    """The facts of each domain, and the warnings. A source's held-out rows count too."""
+    sources = [
+        Domain(train.name, train.texts + test.texts, train.labels + test.labels)
+        for train, test in zip(problem.sources, problem.source_tests, strict=True)
+    ]
+    scored = problem.target_test
+    target = Domain(scored.name, problem.target_texts, ())
+    facts = [_facts(d) | (shares(codec, d.texts) if codec else {}) for d in (*sources, target)]
+    facts[-1]["labels"] = _counts(scored.labelled())
+    warnings = [*problem.notes, *_of_labels(sources, problem.labels)]
+    for domain in facts:
+        warnings += _of_texts(domain)
+    across = Counter(text for source in sources for text in _keys(source))
+    if shared := sum(count > 1 for count in across.values()):
+        warnings.append(f"{shared} texts are in more than one source.")
+    if leaked := len(across.keys() & _keys(target)):
+        warnings.append(
+            f"{leaked} of the target's texts are also in a source, which flatters its score."
+        )
+    found = {"sources": facts[:-1], "target": facts[-1], "warnings": warnings}
+    if isinstance(codec, Prompt):
+        warnings += codec.warnings
+        return found | {"prompt": {"template": codec.template, "label_words": codec.label_words}}
+    return found
+
+
+def _facts(domain: Domain) -> dict[str, Any]:
+    worded = [_key(text) for text in domain.texts if all(map(str.strip, parts(text)))]
+    return {
+        "name": domain.name,
+        "rows": len(domain),
+        "labels": _counts(domain),
+        "empty": len(domain) - len(worded),
+        "duplicates": len(worded) - len(set(worded)),
+    }
+
+
+def _of_texts(facts: dict[str, Any]) -> Iterator[str]:
+    name = facts["name"]
+    if facts["empty"]:
+        yield f"{name}: {facts['empty']} of {facts['rows']} texts are empty or missing."
+    if facts["duplicates"]:
+        yield f"{name}: {facts['duplicates']} rows are duplicates of an earlier text."
+    if facts.get("truncated", 0) > _NOTABLE["truncated"]:
+        yield f"{name}: {facts['truncated']:.0%} of the texts are truncated. Raise data.max_length."
+    if facts.get("unknown", 0) > _NOTABLE["unknown"]:
+        yield (
+            f"{name}: {facts['unknown']:.0%} of the tokens are unknown to the model. "
+            "Choose one that knows this language."
+        )
+
+
+def _of_labels(sources: Sequence[Domain], classes: Sequence[str]) -> Iterator[str]:
+    whole = pool(sources)
+    if rare := {label: count for label, count in _counts(whole).items() if count < _RARE}:
+        listed = ", ".join(f"{label!r} ({count})" for label, count in [*rare.items()][:20])
+        yield f"These labels are rare, with under {_RARE} rows: {listed}. Are any misspelt?"
+    for source in sources:
+        if absent := sorted(set(classes) - set(source.labels)):
+            yield f"{source.name} has no row of {absent[:20]}."
+    given = defaultdict(set)
+    for text, label in zip(whole.texts, whole.labels, strict=True):
+        given[_key(text)].add(label)
+    if disputed := sum(len(labels) > 1 for labels in given.values()):
+        yield f"{disputed} source texts have copies with different labels."
+
+
+def _counts(domain: Domain) -> dict[str, int]:
+    return dict(sorted(Counter(domain.labels).items()))
+
+
+def _key(text: Text) -> str:
+    return " ".join(joined(text).casefold().split())
+
+
+def _keys(domain: Domain) -> set[str]:
+    return set(map(_key, domain.texts)) - {""}

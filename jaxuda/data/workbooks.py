@@ -1,0 +1,57 @@
+"""The cells of an Excel workbook."""
+
+import contextlib
+import itertools
+import warnings
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from jaxuda.data import limits
+from jaxuda.data.grids import SAMPLED_ROWS, Line, Reading, header_score
+from jaxuda.errors import UsageError, unknown
+
+
+def workbook_lines(path: Path, sheet: str, reading: Reading) -> Iterator[Line]:
+    """Of `sheet` or else of the only one with a table. A formula gives its last computed value."""
+    import openpyxl
+
+    with zipfile.ZipFile(path) as archive:
+        if sum(part.file_size for part in archive.infolist()) > limits.UNPACKED:
+            raise UsageError(f"{path} unpacks to over {limits.UNPACKED:,} bytes. Save it as CSV.")
+    with warnings.catch_warnings(action="ignore"):  # Of styles and other parts that we never read.
+        book = openpyxl.load_workbook(path, read_only=True, data_only=True)
+    with contextlib.closing(book):
+        starts = {
+            one.title: _start(one)
+            for one in book.worksheets
+            if sheet or one.sheet_state == "visible"
+        }
+        sheet = sheet or _only_table(path, starts, reading)
+        if sheet not in starts:
+            raise unknown(f"sheet of {path}:", sheet, starts)
+        width = max((len(line.cells) for line in starts[sheet]), default=0)
+        for number, cells in _lines(book[sheet]):
+            yield Line(number, cells and cells + [""] * (width - len(cells)))
+
+
+def _only_table(path: Path, starts: dict[str, list[Line]], reading: Reading) -> str:
+    used = [title for title, lines in starts.items() if lines] or list(starts)[:1]
+    named = [t for t in used if any(header_score(line, reading) > 1 for line in starts[t][:30])]
+    if len(named or used) > 1:
+        raise UsageError(f"{path} has the sheets {used}. Name one, as in '{path}#{used[0]}'.")
+    return (named or used)[0]
+
+
+def _start(sheet: Any) -> list[Line]:
+    return [line for line in itertools.islice(_lines(sheet), SAMPLED_ROWS) if line.filled]
+
+
+def _lines(sheet: Any) -> Iterator[Line]:
+    sheet.reset_dimensions()  # Some programs record a size that would cut rows off.
+    for number, values in enumerate(sheet.iter_rows(values_only=True), start=1):
+        cells = ["" if value is None else str(value) for value in values]
+        while cells and not cells[-1]:
+            cells.pop()
+        yield Line(number, cells)

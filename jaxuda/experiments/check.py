@@ -1,0 +1,24 @@
+"""Reads and surveys a config's data as training would, with the tokenizer and no weights."""
+
+from typing import Any
+
+from jaxuda.config.schema import Config
+from jaxuda.data.benchmarks import load_problem
+from jaxuda.data.survey import survey
+from jaxuda.errors import UsageError
+from jaxuda.models.assembly import assemble
+from jaxuda.models.backbone import outline
+from jaxuda.models.hub import find_pretrained
+
+
+def check(config: Config) -> dict[str, Any]:
+    problem = load_problem(config)
+    try:
+        files = find_pretrained(config.model.name, config.model.revision, weights=False)
+        backbone = outline(files, config.model)
+        _, codec = assemble(backbone, config, problem.labels, pairs=len(problem.columns) > 1)
+    except UsageError as error:  # The rest of the survey still holds.
+        found = survey(problem, None)
+        found["warnings"].append(f"Tokens are not counted, and adapt would stop here: {error}")
+        return found
+    return survey(problem, codec)

@@ -1,0 +1,1 @@
+"""A trained classifier in the formats of transformers and peft. It imports neither."""

@@ -1,0 +1,55 @@
+"""The spreadsheet in which someone labels a sample. It has no prediction to sway them."""
+
+import csv
+import io
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from jaxuda.errors import UsageError
+
+ID, TEXT, LABEL = COLUMNS = "id", "text", "label"
+
+_LONGEST_CELL = 32_000  # Excel holds 32,767 characters.
+
+Rows = Sequence[tuple[str, str]]  # Each id and text.
+
+
+def sheet_writer(path: Path) -> Callable[[Rows, Sequence[str]], bytes]:
+    writers = {".xlsx": _workbook, ".csv": _csv}
+    if (suffix := path.suffix.lower()) not in writers:
+        raise UsageError(f"Cannot tell the format of {path}. Use .xlsx or .csv.")
+    return writers[suffix]
+
+
+def _csv(rows: Rows, labels: Sequence[str]) -> bytes:
+    writer = csv.writer(file := io.StringIO())
+    writer.writerow(COLUMNS)
+    for name, text in rows:
+        is_formula = text.lstrip().startswith(("=", "+", "-", "@"))
+        writer.writerow([name, "'" * is_formula + text.replace("\0", " ")[:_LONGEST_CELL], ""])
+    return file.getvalue().encode("utf-8-sig")  # Without the mark, Excel reads it as cp1252.
+
+
+def _workbook(rows: Rows, labels: Sequence[str]) -> bytes:
+    import openpyxl
+    from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE
+    from openpyxl.styles import Alignment
+    from openpyxl.worksheet.datavalidation import DataValidation
+
+    book = openpyxl.Workbook()
+    sheet, choices = book.active, book.create_sheet("choices")
+    sheet.title, sheet.freeze_panes, choices.sheet_state = "sample", "A2", "hidden"
+    tables = (sheet, [COLUMNS, *((*row, "") for row in rows)]), (choices, [(x,) for x in labels])
+    for page, lines in tables:
+        for row, line in enumerate(lines, start=1):
+            for column, text in enumerate(line, start=1):
+                cell = page.cell(row, column, ILLEGAL_CHARACTERS_RE.sub(" ", text)[:_LONGEST_CELL])
+                cell.data_type, cell.number_format = "s", "@"  # Text, even if it starts with "=".
+                cell.alignment = Alignment(wrap_text=True, vertical="top")
+    for letter, width in zip("ABC", (14, 100, 24), strict=True):
+        sheet.column_dimensions[letter].width = width
+    menu = DataValidation("list", f"choices!$A$1:$A${len(labels)}", showErrorMessage=True)
+    menu.add(f"C2:C{len(rows) + 1}")
+    sheet.add_data_validation(menu)
+    book.save(file := io.BytesIO())
+    return file.getvalue()

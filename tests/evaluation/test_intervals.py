@@ -1,0 +1,58 @@
+"""Simulations: each interval must cover the score on a whole target, from a sample of it."""
+
+import numpy as np
+import pytest
+from sklearn.metrics import f1_score
+
+from jaxuda.evaluation import intervals
+from jaxuda.evaluation.calibration import fit_temperature, probabilities
+
+TRIALS = 400
+
+
+@pytest.mark.parametrize(
+    ("mix", "positive", "rows"),
+    [([0.87, 0.13], 1, 200), ([0.5, 0.5], 0, 50), ([0.5, 0.3, 0.15, 0.05], None, 200)],
+)
+def test_they_cover_at_their_stated_rate(mix, positive, rows, monkeypatch):
+    monkeypatch.setattr(intervals, "_DRAWS", 600)
+    rng, classes = np.random.default_rng(0), len(mix)
+    truth = rng.choice(classes, 100_000, p=mix)
+
+    def spoilt(answers, share):
+        return np.where(rng.random(len(truth)) < share, rng.permutation(truth), answers)
+
+    ours = spoilt(truth, 0.3)
+    theirs = spoilt(ours, 0.15)
+    scored = None if positive is None else [positive]
+    f1s = [f1_score(truth, x, labels=scored, average="macro") for x in (ours, theirs)]
+    right = [np.mean(x == truth) for x in (ours, theirs)]
+    exact = np.array([right[0], f1s[0], right[0] - right[1], f1s[0] - f1s[1]])
+
+    covered = []
+    for _ in range(TRIALS):
+        chosen = rng.choice(len(truth), rows)
+        t, a, b = truth[chosen], ours[chosen], theirs[chosen]
+        found = [intervals.accuracy(t, a), intervals.f1(t, a, classes, positive)]
+        found += [
+            intervals.accuracy_difference(t, a, b),
+            intervals.f1_difference(t, a, b, classes, positive),
+        ]
+        _, low, high = np.array(found).T
+        covered.append((low <= exact) & (exact <= high))
+    assert found[1].value == pytest.approx(f1_score(t, a, labels=scored, average="macro"))
+    # The simulation's own standard error is 0.011.
+    np.testing.assert_allclose(np.mean(covered, axis=0), 0.95, atol=0.033)
+
+
+def test_calibration_undoes_a_known_overconfidence():
+    rng = np.random.default_rng(0)
+    logits = rng.normal(0, 1.5, (5000, 3))
+    truth = (rng.random((5000, 1)) > probabilities(logits).cumsum(axis=1)).sum(axis=1)
+    assert fit_temperature(4 * logits, truth) == pytest.approx(4, rel=0.06)
+
+
+def test_a_few_rows_that_are_all_right_give_no_certainty():
+    scores, truth = np.tile([3.0, 0.0], (18, 1)), np.zeros(18, int)
+    assert probabilities(scores, fit_temperature(scores, truth))[0, 0] == pytest.approx(19 / 20)
+    assert fit_temperature(scores[:5], truth[:5]) == 1
