@@ -90,12 +90,12 @@ def test_few_shots_withhold_labels_and_only_on_request_texts(backbone):
 
 
 def test_source_and_target_never_trains_on_a_scored_text():
-    sources = (KITCHEN, GARDEN.take(range(30)))
-    problem = UPPER_BOUNDS["source_target"](Problem(sources, GARDEN.texts, sources, GARDEN))
+    sources, tests = (KITCHEN, GARDEN.take(range(30))), (CONCERT, GARDEN.take(range(30, 33)))
+    problem = UPPER_BOUNDS["source_target"](Problem(sources, GARDEN.texts, tests, GARDEN))
     rows = zip(problem.target_test.texts, problem.target_test.labels, strict=True)
     scored, trained = {text for text, label in rows if label}, set(pool(problem.sources).texts)
     assert scored
-    assert trained == set(KITCHEN.texts + GARDEN.texts) - scored
+    assert trained == set(KITCHEN.texts + GARDEN.texts) - scored - set(tests[1].texts)
 
 
 def test_source_and_target_uses_a_training_split_alike_in_both_directions():

@@ -34,7 +34,8 @@ TEXTS = ["garden garden good a b c", "garden garden bad a b c"]
         ("mmd", {}),
         ("jan", {}),
         ("m3sda", {}),
-        ("mdda", {}),
+        # At the usual rate, the tiny model can stall at chance on a single source.
+        ("mdda", {"train.learning_rate": 0.003, "train.steps": 120}),
         ("coral", IA3 | {"model.head": "linear"}),
         ("source_only", {"model.dtype": "bfloat16"}),
     ],
