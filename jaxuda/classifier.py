@@ -96,8 +96,8 @@ class Classifier:
         """Writes a new folder that transformers or peft loads, with a script that predicts."""
         backbone, trained = self._backbone, (self._model, self._codec, to_host(self._params))
         files = find_pretrained(backbone.name, backbone.revision)
-        shipment = Shipment(files, backbone.frozen, *trained, self._temperature, self.metrics)
-        write_export(Path(folder).expanduser(), shipment)
+        about = self._temperature, self.metrics, self._columns
+        write_export(Path(folder).expanduser(), Shipment(files, backbone.frozen, *trained, *about))
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Writes a new folder that `jaxuda.load` opens. The backbone is named, not copied."""

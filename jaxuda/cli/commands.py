@@ -19,6 +19,9 @@ from jaxuda.config.checking import freeze, override
 from jaxuda.config.files import get_config
 from jaxuda.config.presets import with_presets
 from jaxuda.config.templates import READING_KEYS
+from jaxuda.data.columns import text_candidates
+from jaxuda.data.reading import SAMPLED_ROWS, Reading
+from jaxuda.data.tables import read_parts
 from jaxuda.errors import UsageError
 from jaxuda.evaluation.predictions import writer_for
 from jaxuda.experiments.reporting import read_board, write_report
@@ -118,9 +121,9 @@ def predict(flags: Namespace) -> None:
     given, output = Path(flags.input).expanduser(), flags.output
     if not given.exists() and not ("#" in flags.input or flags.input.startswith("hf://")):
         raise UsageError(f"{flags.input} does not exist.")
-    if output and output.exists() and given.exists() and output.samefile(given):
-        raise UsageError(f"--output would overwrite the input, {flags.input}. Name another file.")
     write = writer_for(output or Path("standard-output.csv"))
+    if output and output.exists():
+        _check_replaceable(output, given, Path(flags.workdir).expanduser())
 
     # Late: a finished `adapt` needs no JAX.
     from jaxuda.classifier import predict_in_parts, read_classifier
@@ -129,6 +132,20 @@ def predict(flags: Namespace) -> None:
     parts = predict_in_parts(classifier, flags.input, flags.changes, flags.threshold)
     with writing(output) if output else contextlib.nullcontext(sys.stdout.buffer) as file:
         write(parts, file)
+
+
+def _check_replaceable(output: Path, given: Path, workdir: Path) -> None:
+    """Earlier predictions may go, but not the run's own, nor anyone's texts or labels."""
+    kept = {"the input": given, "the run's own predictions": workdir / run_files.PREDICTIONS}
+    for what, path in kept.items():
+        if path.exists() and output.samefile(path):
+            raise UsageError(f"--output would overwrite {what}, {path}. Name another file.")
+    try:
+        has_texts = bool(text_candidates(next(read_parts(output, Reading(), SAMPLED_ROWS))))
+    except UsageError:
+        has_texts = False
+    if has_texts:
+        raise UsageError(f"--output would overwrite the texts in {output}. Name another file.")
 
 
 def audit(flags: Namespace) -> None:

@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from jaxuda.data import limits
-from jaxuda.data.grids import SAMPLED_ROWS, Line, Reading, header_score
+from jaxuda.data.headers import TITLE_ROWS, header_score
+from jaxuda.data.reading import SAMPLED_ROWS, Line, Reading
 from jaxuda.data.text_files import find_encoding, lines
 from jaxuda.errors import UsageError
 
@@ -23,12 +24,26 @@ def delimited_lines(path: Path, reading: Reading) -> Iterator[Line]:
     start = list(itertools.islice(lines(path, encoding), SAMPLED_ROWS))
     hint = _EXCEL_HINT.fullmatch(start[0]) if start else None
     separator = hint[1] if hint else _find_separator(path, start, reading)
-    if separator == "\t" and _has_a_row_on_each_line(lines(path, encoding)):
+    if separator == "\t" and _has_a_row_on_each_line(lines(path, encoding), start, reading):
         # Many programs quote no cell of a TSV, and there a quote is part of the text.
         found = _parse(path, lines(path, encoding), separator, csv.QUOTE_NONE)
         return (Line(number, [*map(_unquoted, cells)]) for number, cells in found)
     found = _parse(path, lines(path, encoding), separator, csv.QUOTE_MINIMAL)
-    return itertools.islice(found, bool(hint), None)
+    found = itertools.islice(found, bool(hint), None)
+    return _noting_breaks(found, path, reading) if separator == "\t" else found
+
+
+def _noting_breaks(found: Iterator[Line], path: Path, reading: Reading) -> Iterator[Line]:
+    """In a single column, two stray quotes look just like a quoted line break."""
+    for line in found:
+        yield line
+        if len(line.cells) == 1 and "\n" in line.cells[0]:
+            reading.notes.append(
+                f"{path}, line {line.number}: quotes join several lines into one text. If each "
+                "line is a text, remove the header and name the file .txt."
+            )
+            break
+    yield from found
 
 
 def _parse(path: Path, text: Iterable[str], separator: str, quoting: Any) -> Iterator[Line]:
@@ -55,7 +70,8 @@ def _find_separator(path: Path, start: list[str], reading: Reading) -> str:
             rows += [Line(0, line.split(separator)) for line in start[len(rows) :]]
         rows = [row for row in rows if row.filled]
         named = max(
-            (header_score(row, reading) for row in rows[:30] if len(row.cells) > 1), default=0
+            (header_score(row, reading) for row in rows[:TITLE_ROWS] if len(row.cells) > 1),
+            default=0,
         )
         [(width, count)] = Counter(len(row.cells) for row in rows).most_common(1) or [(1, 1)]
         return named, (count / len(rows) if width > 1 else 0)
@@ -64,17 +80,19 @@ def _find_separator(path: Path, start: list[str], reading: Reading) -> str:
     fits = {separator: fit(separator) for separator in dict.fromkeys((usual, ",", ";", "\t", "|"))}
     best = max(fits, key=fits.__getitem__)
     named, share = fits[best]
-    if named >= 2:
+    if named >= 2 or (named and share > 0.9):
         return best
     if reading.separator:
         return "\t" if reading.separator in ("tab", "\\t") else reading.separator[0]
-    is_one_column = any(header_score(Line(0, [line]), reading) for line in start[:30])
+    is_one_column = any(header_score(Line(0, [line]), reading) for line in start[:TITLE_ROWS])
     return best if share > 0.9 and not is_one_column else usual
 
 
-def _has_a_row_on_each_line(text: Iterable[str]) -> bool:
+def _has_a_row_on_each_line(text: Iterable[str], start: list[str], reading: Reading) -> bool:
     """Equal counts of tabs show that, below any title. With one column, nothing does."""
-    counts = (line.count("\t") for line in text if line.strip("\r\n"))
+    named = (header_score(Line(0, line.split("\t")), reading) for line in start[:TITLE_ROWS])
+    table = itertools.islice(text, next((i for i, score in enumerate(named) if score), 0), None)
+    counts = (line.count("\t") for line in table if line.strip("\r\n"))
     return len(set(itertools.dropwhile(lambda count: not count, counts))) == 1
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from jaxuda.data import grids, limits
 from jaxuda.data.delimited import delimited_lines
-from jaxuda.data.grids import Reading
+from jaxuda.data.reading import Reading
 from jaxuda.data.text_files import find_encoding, lines
 from jaxuda.data.workbooks import workbook_lines
 from jaxuda.errors import UsageError, unknown
@@ -86,7 +86,9 @@ def _json(path: Path, reading: Reading) -> Rows:
     if isinstance(whole, dict):
         whole = _listed(whole)
     if not isinstance(whole, list):
-        raise UsageError(f"{path} holds no list of rows, or more than one.")
+        raise UsageError(
+            f"{path} holds no list of rows, more than one, or columns of unequal length."
+        )
     yield {}
     for number, row in enumerate(whole, start=1):
         yield _record(row, f"{path}, row {number}", reading)
@@ -96,9 +98,11 @@ def _listed(whole: dict[str, Any]) -> Any:
     if {"columns", "data"} <= whole.keys():  # pandas' "split".
         return [dict(zip(whole["columns"], row, strict=True)) for row in whole["data"]]
     lists = [value for value in whole.values() if isinstance(value, list)]
-    if len(lists) == 1 and any(isinstance(row, dict) for row in lists[0]):
-        return lists[0]
-    if lists and len(lists) == len(whole):
+    tables = [one for one in lists if any(isinstance(row, dict) for row in one)]
+    are_columns = len(lists) == len(whole) and len(set(map(len, lists))) == 1
+    if len(tables) == 1 and (len(lists) == 1 or not are_columns):
+        return tables[0]
+    if are_columns:
         return [dict(zip(whole, row, strict=True)) for row in zip(*lists, strict=True)]
     if whole and all(isinstance(value, dict) for value in whole.values()):  # By pandas' index.
         inner = dict.fromkeys(key for value in whole.values() for key in value)

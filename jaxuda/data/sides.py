@@ -1,18 +1,21 @@
 """From a user's tables to the labelled sources and the unlabelled target."""
 
 import dataclasses
-from collections.abc import Sequence
+import re
+from collections.abc import Collection, Sequence
 
 from jaxuda.config.schema import DataConfig
 from jaxuda.data import limits
 from jaxuda.data.columns import cells_of, label_candidates, named, require, text_candidates
 from jaxuda.data.domains import UNLABELLED, Domain
 from jaxuda.data.labels import label_key, spellings
+from jaxuda.data.names import LABEL_NAMES, folded
 from jaxuda.data.tables import Table
 from jaxuda.data.texts import Text, from_parts, parts
 from jaxuda.errors import UsageError
 
 _NO_LABEL = "-1"  # How many data sets mark a hidden label.
+_FLAG = re.compile(r"-?\d+|true|false|yes|no|y|n")  # What an unrelated column may hold too.
 
 
 def find_text_columns(
@@ -103,21 +106,8 @@ def read_target(
     columns = find_text_columns(table, wanted, not own, notes, "data.target_text_column")
     texts, known = _nonempty_texts(table, columns), {label_key(label): label for label in classes}
 
-    def keys(column: str) -> list[str]:
-        return [*map(label_key, cells_of(table, column))]
-
-    if (label_column := named(table, config.label_column)) is None:
-        allowed = {*known, UNLABELLED, _NO_LABEL}
-        fitting = [
-            c
-            for c in label_candidates(table, columns)
-            if _is_flat(table, c) and set(keys(c)) <= allowed
-        ]
-        if label_column := fitting[0] if len(fitting) == 1 else None:
-            notes.append(
-                f"{table.name} is scored against the labels in its column {label_column!r}."
-            )
-    found = keys(label_column) if label_column else [UNLABELLED] * len(texts)
+    label_column = named(table, config.label_column) or _guess_labels(table, columns, known, notes)
+    found = _keys(table, label_column) if label_column else [UNLABELLED] * len(texts)
     if _NO_LABEL not in known or set(found) <= {_NO_LABEL, UNLABELLED}:
         known[_NO_LABEL] = UNLABELLED
     known[UNLABELLED] = UNLABELLED
@@ -129,6 +119,32 @@ def read_target(
                 f"{list(classes)[:50]}. Correct it or empty it: a target needs no labels."
             )
     return Domain(table.name, texts, tuple(map(known.__getitem__, found))), columns
+
+
+def _guess_labels(
+    table: Table, texts: Sequence[str], classes: Collection[str], notes: list[str]
+) -> str | None:
+    """A target's column of another name that holds the source's labels, and nothing else."""
+    fitting = []
+    for column in (c for c in label_candidates(table, texts) if _is_flat(table, c)):
+        values = set(_keys(table, column)) - {UNLABELLED, _NO_LABEL}
+        strangers, unused = values - set(classes), f"{table.name} is not scored against {column!r}"
+        if not values or strangers == values:
+            continue
+        if strangers:
+            notes.append(f"{unused}, where {min(strangers)!r} is not among the source's labels.")
+        elif folded(column) not in LABEL_NAMES and all(map(_FLAG.fullmatch, values)):
+            notes.append(f"{unused}. If that holds its labels, name it as data.label_column does.")
+        else:
+            fitting.append(column)
+    if len(fitting) != 1:
+        return None
+    notes.append(f"{table.name} is scored against the labels in its column {fitting[0]!r}.")
+    return fitting[0]
+
+
+def _keys(table: Table, column: str) -> list[str]:
+    return [*map(label_key, cells_of(table, column))]
 
 
 def _is_flat(table: Table, column: str) -> bool:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from jaxuda.config.schema import DataConfig
 from jaxuda.data.formats import Row, Rows, read_rows, with_class_names
-from jaxuda.data.grids import Reading
+from jaxuda.data.reading import Reading
 from jaxuda.errors import UsageError
 
 Columns = dict[str, list[Any]]

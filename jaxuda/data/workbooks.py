@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from jaxuda.data import limits
-from jaxuda.data.grids import SAMPLED_ROWS, Line, Reading, header_score
+from jaxuda.data.headers import TITLE_ROWS, header_score
+from jaxuda.data.reading import SAMPLED_ROWS, Line, Reading
 from jaxuda.errors import UsageError, unknown
 
 
@@ -32,16 +33,25 @@ def workbook_lines(path: Path, sheet: str, reading: Reading) -> Iterator[Line]:
         if sheet not in starts:
             raise unknown(f"sheet of {path}:", sheet, starts)
         width = max((len(line.cells) for line in starts[sheet]), default=0)
+        last = 0
         for number, cells in _lines(book[sheet]):
-            yield Line(number, cells and cells + [""] * (width - len(cells)))
+            if cells:  # Empty rows count only within the table, where they may be empty texts.
+                yield from (Line(empty, [""] * width) for empty in range(last + 1, number))
+                yield Line(last := number, cells + [""] * (width - len(cells)))
 
 
 def _only_table(path: Path, starts: dict[str, list[Line]], reading: Reading) -> str:
+    """Beside it there may be short notes, but nothing else with the names of columns."""
     used = [title for title, lines in starts.items() if lines] or list(starts)[:1]
-    named = [t for t in used if any(header_score(line, reading) > 1 for line in starts[t][:30])]
-    if len(named or used) > 1:
-        raise UsageError(f"{path} has the sheets {used}. Name one, as in '{path}#{used[0]}'.")
-    return (named or used)[0]
+    if len(used) == 1:
+        return used[0]
+    scores = {t: max(header_score(x, reading) for x in starts[t][:TITLE_ROWS]) for t in used}
+    longest = max(map(len, starts.values()))
+    first, *others = [t for t in used if scores[t] > 1 or 2 * len(starts[t]) > longest]
+    if others or not scores[first]:
+        raise UsageError(f"{path} has the sheets {used}. Name one, as in '{path}#{first}'.")
+    reading.notes.append(f"{path}: of the sheets {used}, {first!r} is read.")
+    return first
 
 
 def _start(sheet: Any) -> list[Line]:
@@ -49,9 +59,11 @@ def _start(sheet: Any) -> list[Line]:
 
 
 def _lines(sheet: Any) -> Iterator[Line]:
+    from openpyxl.utils.escape import unescape
+
     sheet.reset_dimensions()  # Some programs record a size that would cut rows off.
     for number, values in enumerate(sheet.iter_rows(values_only=True), start=1):
-        cells = ["" if value is None else str(value) for value in values]
+        cells = ["" if value is None else unescape(str(value)) for value in values]
         while cells and not cells[-1]:
             cells.pop()
         yield Line(number, cells)

@@ -8,9 +8,12 @@ from scipy import stats
 
 Classes = Int[np.ndarray, "rows"]
 
+FEWEST_ROWS = 3
+
 _Z = 1.959964
 _DRAWS = 4000
 _PRIOR = 0.2
+_PRIOR_IN_ALL = 0.8  # With many classes, the prior would otherwise outweigh the errors.
 _TAIL = 0.02  # In simulations, tails of 0.025 cover only 93%.
 
 
@@ -50,6 +53,10 @@ def f1_difference(
     return _resampled(truth, [ours, theirs], classes, positive)
 
 
+def rare(truth: Classes, classes: int) -> np.ndarray:
+    return np.bincount(truth, minlength=classes) < FEWEST_ROWS
+
+
 def _wilson(hits: int, rows: int) -> Estimate:
     if not rows:
         return Estimate(0.0, 0.0, 1.0)
@@ -62,7 +69,7 @@ def _resampled(
 ) -> Estimate:
     """One model's F1, or the first's less the second's, by the Bayesian bootstrap.
 
-    Each class also gets a fifth of a row that all models get right, and of one that each alone gets
+    Each class also gets a part of a row that all models get right, and of one that each alone gets
     wrong. Without those, a kind of error that the sample lacks would count as impossible.
     """
     own = np.arange(classes)
@@ -72,16 +79,25 @@ def _resampled(
     ]
     seen, counts = np.unique(np.stack([truth, *models]), axis=1, return_counts=True)
     kinds = np.hstack([seen, *added])
-    prior = np.full(kinds.shape[1] - len(counts), _PRIOR)
+    prior = np.full(kinds.shape[1] - len(counts), min(_PRIOR, _PRIOR_IN_ALL / classes))
     weights = np.random.default_rng(0).gamma(np.r_[counts, prior], size=(_DRAWS, kinds.shape[1]))
     weights = np.vstack([np.r_[counts, 0 * prior], weights])
     real, *named = (
         np.eye(classes)[side][:, own if positive is None else [positive]] for side in kinds
     )
     scores = [
-        (2 * (weights @ (real * one)) / np.maximum(weights @ (real + one), 1e-30)).mean(axis=1)
-        for one in named
+        2 * (weights @ (real * one)) / np.maximum(weights @ (real + one), 1e-30) for one in named
     ]
-    value, *draws = scores[0] - sum(scores[1:])
-    low, high = np.quantile(draws, [_TAIL, 1 - _TAIL])
+    each = scores[0] - sum(scores[1:])
+    occurs = weights[0] @ (real + sum(named)) > 0
+    value = each[0, occurs].mean() if occurs.any() else 0.0
+    # In a mean over classes, one that the sample hardly has may score anything.
+    unknown = rare(truth, classes) if positive is None else np.zeros(1, bool)
+    known = each[:, ~unknown].sum(axis=1)
+    ends = np.quantile(known[1:], [_TAIL, 1 - _TAIL])
+    if positive is None:
+        # F1 on few rows is biased, and the draws repeat that. Over classes it does not average out.
+        ends += np.sort([0, 2 * (known[0] - known[1:].mean())])
+    bounds = np.array([1 - len(models), 1])
+    low, high = np.clip((ends + unknown.sum() * bounds) / len(unknown), *bounds)
     return Estimate(float(value), float(min(low, value)), float(max(high, value)))

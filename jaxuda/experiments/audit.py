@@ -15,8 +15,8 @@ from jaxuda.config.templates import text_columns
 from jaxuda.data.benchmarks import load_problem
 from jaxuda.data.columns import cells_of, named
 from jaxuda.data.domains import Domain
-from jaxuda.data.grids import Reading
 from jaxuda.data.labels import label_key
+from jaxuda.data.reading import Reading
 from jaxuda.data.sides import read_target
 from jaxuda.data.tables import read_table, reading_for
 from jaxuda.data.texts import Text, parts
@@ -55,6 +55,13 @@ def score_sample(folder: Path, sheet: str, rival: Path | None = None) -> dict[st
         raise UsageError(f"{rival} has another target or other labels than {folder}.")
     rows, truth = _read_sheet(run, sheet)
     classes = len(run.labels), None if run.positive is None else run.labels.index(run.positive)
+    if run.positive is None and (rare := intervals.rare(truth, len(run.labels))).any():
+        logger.warning(
+            "The interval of macro-F1 is wide, as %d labels have under %d rows in the sample: %s",
+            rare.sum(),
+            intervals.FEWEST_ROWS,
+            [run.labels[index] for index in np.flatnonzero(rare)[:20]],
+        )
     answers = [one.predicted[rows] for one in runs]
     found: dict[str, Any] = {"rows": len(rows), "f1_of": run.positive, "runs": []}
     for one, predicted in zip(runs, answers, strict=True):

@@ -2,7 +2,7 @@
 
 import shutil
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -33,6 +33,7 @@ class Shipment(NamedTuple):
     params: Params
     temperature: float
     metrics: Mapping[str, Any]
+    columns: Sequence[str]
 
 
 def write_export(folder: Path, shipment: Shipment) -> None:
@@ -86,6 +87,7 @@ def _fill(folder: Path, shipment: Shipment) -> None:
     description = {
         "architecture": host_for(base.family, model).name,
         "labels": codec.labels,
+        "columns": shipment.columns,
         "temperature": shipment.temperature,
         "max_length": codec.max_length,
         "prompt": _prompt(codec) if isinstance(codec, Prompt) else None,
@@ -100,6 +102,7 @@ def _fill(folder: Path, shipment: Shipment) -> None:
         "revision": revision,
         "peft": model.peft,
         "metrics": shipment.metrics,
+        "example": ["A text to label.", *["Another."] * (len(shipment.columns) - 1)],
     }
     text = card.get_template("card.md").render(description | facts, has_head=bool(head))
     (folder / "README.md").write_text(text + "\n", encoding="utf-8")

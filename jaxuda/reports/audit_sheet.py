@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from jaxuda.errors import UsageError
 ID, TEXT, LABEL = COLUMNS = "id", "text", "label"
 
 _LONGEST_CELL = 32_000  # Excel holds 32,767 characters.
+_NOT_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 
 Rows = Sequence[tuple[str, str]]  # Each id and text.
 
@@ -32,7 +34,6 @@ def _csv(rows: Rows, labels: Sequence[str]) -> bytes:
 
 def _workbook(rows: Rows, labels: Sequence[str]) -> bytes:
     import openpyxl
-    from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE
     from openpyxl.styles import Alignment
     from openpyxl.worksheet.datavalidation import DataValidation
 
@@ -43,7 +44,7 @@ def _workbook(rows: Rows, labels: Sequence[str]) -> bytes:
     for page, lines in tables:
         for row, line in enumerate(lines, start=1):
             for column, text in enumerate(line, start=1):
-                cell = page.cell(row, column, ILLEGAL_CHARACTERS_RE.sub(" ", text)[:_LONGEST_CELL])
+                cell = page.cell(row, column, _NOT_XML.sub(" ", text)[:_LONGEST_CELL])
                 cell.data_type, cell.number_format = "s", "@"  # Text, even if it starts with "=".
                 cell.alignment = Alignment(wrap_text=True, vertical="top")
     for letter, width in zip("ABC", (14, 100, 24), strict=True):

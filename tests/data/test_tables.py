@@ -50,6 +50,7 @@ def test_a_column_that_looks_like_something_else_is_text(tmp_path, suffix, cell)
     ("name", "content", "texts"),
     [
         ("a.tsv", 'text\tlabel\n"so good\tx\nbad"\ty\n', ['"so good', 'bad"']),
+        ("a.tsv", 'On\t3\tMay\nid\ttext\n1\t"so good\n2\tbad"\n', ['"so good', 'bad"']),
         ("a.csv", "\ufefftext,label\r\none,x\r\n\r\ntwo,y", ["one", "two"]),
         ("a.tsv", 'text\n"one\ntwo"\nthree\n', ["one\ntwo", "three"]),
         ("a.csv", "\ntext,label\none,x\n", ["one"]),

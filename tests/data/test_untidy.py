@@ -56,6 +56,13 @@ FORMS = {
     "split.json": CLEAN.to_json(orient="split").encode(),
     "lines.json": CLEAN.to_json(orient="records", lines=True).encode(),
     "wrapped.json": json.dumps({"count": 40, "items": CLEAN.to_dict("records")}).encode(),
+    "reply.json": json.dumps({"data": CLEAN.to_dict("records"), "errors": []}).encode(),
+    "channel.csv": CLEAN.set_axis(["Review", "Sentiment"], axis=1)
+    .assign(Channel=["email", "text", *["web"] * 38])
+    .to_csv(index=False)
+    .encode(),
+    "dated.csv": ("Exported,2024-05-01\n" + CSV.replace("text,label", "Review,Mood", 1)).encode(),
+    "named title.csv": ("Feedback\n" + CSV.replace("text,label", "Review,Mood", 1)).encode(),
     "nested.jsonl": "\n".join(json.dumps({"r": row}) for row in CLEAN.to_dict("records")).encode(),
     "book.xlsx": lambda path: workbook(path, [["Notes"], ["None"]], GRID),
     "saved": lambda path: (
@@ -124,6 +131,43 @@ def test_what_is_ambiguous_names_the_flag_that_then_settles_it(tmp_path):
 def test_an_empty_target_text_keeps_its_row(tmp_path, files, name, content):
     (tmp_path / name).write_bytes(content.encode())
     assert problem(files[0], tmp_path / name).target_texts == ("one", "", "two")
+
+
+def test_an_empty_row_of_a_workbook_is_an_empty_text_and_its_escapes_are_read(tmp_path, files):
+    workbook(tmp_path / "a.xlsx", [["text", "label"], ["one_x000D_\n"], [], ["two"], [None]])
+    assert problem(files[0], tmp_path / "a.xlsx").target_texts == ("one\r\n", "", "two")
+
+
+@pytest.mark.parametrize("keys", [{"header_row": 3}, {"header_row": 0}, {"separator": ";"}])
+def test_a_key_for_one_file_leaves_a_clear_one_alone(tmp_path, files, keys):
+    pd.DataFrame({"Comment": CLEAN.text}).rename_axis("Ticket").to_csv(tmp_path / "a.csv")
+    assert problem(files[0], tmp_path / "a.csv", **keys).target_texts == tuple(CLEAN.text)
+
+
+def test_a_first_line_that_could_be_either_is_asked_about(tmp_path, files):
+    survey, texts = tmp_path / "a.csv", ["Loved it", *CLEAN.text]
+    CLEAN.set_axis(["Tell us about your visit", "Overall"], axis=1).to_csv(survey, index=False)
+    pd.Series(texts).to_csv(bare := tmp_path / "b.csv", index=False, header=False)
+    for sides in ((survey,), (files[0], bare)):
+        with pytest.raises(UsageError, match=r"data\.header_row"):
+            problem(*sides)
+    assert_clean(problem(survey, header_row=1))
+    assert problem(files[0], bare, header_row=0).target_texts == tuple(texts)
+
+
+def test_a_legend_is_not_taken_for_the_table(tmp_path, files):
+    legend = [["Label", "Description"], ["positive", "They liked it"]]
+    workbook(tmp_path / "a.xlsx", [["Comment"], *zip(CLEAN.text)], legend)
+    with pytest.raises(UsageError, match=r"a\.xlsx#s0"):
+        problem(files[0], tmp_path / "a.xlsx")
+
+
+def test_a_targets_column_of_flags_is_not_taken_for_its_labels(tmp_path):
+    CLEAN.assign(label=[0, 1] * 20).to_csv(tmp_path / "a.csv", index=False)
+    CLEAN[["text"]].assign(Verified=[1, 0] * 20).to_csv(tmp_path / "b.csv", index=False)
+    found = problem(tmp_path / "a.csv", tmp_path / "b.csv")
+    assert not len(found.target_test.labelled())
+    assert "not scored against 'Verified'" in found.notes[-1]
 
 
 def test_a_label_named_like_a_column_does_not_make_its_row_a_header(tmp_path):

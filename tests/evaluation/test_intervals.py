@@ -45,6 +45,20 @@ def test_they_cover_at_their_stated_rate(mix, positive, rows, monkeypatch):
     np.testing.assert_allclose(np.mean(covered, axis=0), 0.95, atol=0.033)
 
 
+@pytest.mark.parametrize(("classes", "skew", "rows"), [(20, 0, 200), (30, 1, 200), (50, 0, 500)])
+def test_macro_f1_covers_with_many_classes_even_if_some_are_missing(
+    classes, skew, rows, monkeypatch
+):
+    monkeypatch.setattr(intervals, "_DRAWS", 400)
+    rng, mix = np.random.default_rng(0), np.arange(1.0, classes + 1) ** -skew
+    truth = rng.choice(classes, 100_000, p=mix / mix.sum())
+    ours = np.where(rng.random(len(truth)) < 0.2, rng.permutation(truth), truth)
+    exact, samples = f1_score(truth, ours, average="macro"), rng.choice(len(truth), (200, rows))
+    value, low, high = np.array([intervals.f1(truth[s], ours[s], classes, None) for s in samples]).T
+    assert np.mean((low <= exact) & (exact <= high)) > 0.95 - 0.033
+    assert value[0] == pytest.approx(f1_score(truth[samples[0]], ours[samples[0]], average="macro"))
+
+
 def test_calibration_undoes_a_known_overconfidence():
     rng = np.random.default_rng(0)
     logits = rng.normal(0, 1.5, (5000, 3))

@@ -7,6 +7,7 @@ import os
 import shutil
 import subprocess
 import tracemalloc
+from pathlib import Path
 
 import numpy as np
 import openpyxl
@@ -16,6 +17,7 @@ from sklearn.metrics import f1_score
 
 import jaxuda
 from jaxuda import classifier
+from jaxuda.reports.audit_sheet import sheet_writer
 from tests.support import tiny
 
 HOSTILE = [
@@ -119,6 +121,23 @@ def test_a_threshold_withholds_labels_and_keeps_rows(runs, command):
         found, saved.assign(label=saved.label.where(sure > sure.median()))
     )
     assert jaxuda.load(runs[0]).predict(TARGET, threshold=sure.median()).count(None) == 9
+
+
+def test_predictions_replace_only_other_predictions(runs, tmp_path, command):
+    flags = "predict", "--workdir", runs[0], "--input", runs[0].parent / "target.csv", "--output"
+    TARGET.to_csv(tmp_path / "labelled.csv")
+    for kept in (tmp_path / "labelled.csv", runs[0] / "predictions.csv"):
+        before = kept.read_bytes()
+        assert "would overwrite" in command(*flags, kept)[2]
+        assert kept.read_bytes() == before
+    shutil.copy(runs[1] / "predictions.csv", tmp_path / "old.csv")
+    assert command(*flags, tmp_path / "old.csv")[0] == 0
+    assert (tmp_path / "old.csv").read_bytes() == (runs[0] / "predictions.csv").read_bytes()
+
+
+def test_a_sheet_opens_whatever_characters_its_texts_hold():
+    written = sheet_writer(Path("a.xlsx"))([("r0", "a\x00b\uffffc\x1bd")], ["x"])
+    assert list(pd.read_excel(io.BytesIO(written)).text) == ["a b c d"]
 
 
 def test_ten_times_the_rows_take_no_more_memory(runs, tmp_path, command, monkeypatch):

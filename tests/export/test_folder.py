@@ -37,6 +37,7 @@ found = []
 for folder, texts in json.loads(sys.argv[1]):
     assert transformers.AutoTokenizer.from_pretrained(folder)("the lid").input_ids
     model = runpy.run_path(folder + "/predict.py")["Classifier"](folder)
+    texts = [text or float("nan") for text in texts]  # As pandas reads an empty cell.
     found.append(model.predict_proba(texts, batch_size=3).tolist())
 print(json.dumps(found))
 """
