@@ -26,7 +26,7 @@ def test_it_runs(name, tiny_data, tiny_folder, gpt2_folder, bert_folder, tmp_pat
     keys |= {"train.steps": 2, "train.batch_size": 2, "data.max_length": 48, "train.row_width": 96}
     keys |= {"mesh.distributed": False, "mesh.fsdp": 1, "mesh.max_devices": 1, "mesh.max_stack": 1}
     keys |= {key: keys[key][:1] for key in ("sweep.pairs", "sweep.seeds")}
-    keys["data.shots"] = keys["data.shots"] and 8
+    keys["data.shots"] = keys["data.shots"] and 24
 
     runs = jaxuda.run(keys, tmp_path)
     assert len(runs) == len(cells(freeze(keys)))
