@@ -13,6 +13,7 @@ import jaxuda
 from jaxuda.config.checking import freeze
 from jaxuda.data.domains import Domain
 from jaxuda.methods.alignment import Alignment
+from jaxuda.methods.cepc import plan as cepc_plan
 from jaxuda.methods.cepc.objective import Pairing, cepc_loss
 from jaxuda.methods.cepc.plan import cepc
 from jaxuda.methods.cepc.recipes import RECIPES
@@ -210,9 +211,9 @@ def test_routing_finds_each_sources_region_and_pairing_beats_none(
     concert = domain("concert", {"loud": "up", "quiet": "down"}, 200)
     # At a width of 16, the paper's 1 / cost would be a large constant bias between the sources.
     tiny_bert.write_model(tmp_path, hidden_size=64)
-    routings = []
+    routings, details = [], cepc_plan._details
     monkeypatch.setattr(
-        "jaxuda.methods.cepc.plan._details", lambda *parts: routings.append(parts[-1])
+        cepc_plan, "_details", lambda *parts: routings.append(parts[-1]) or details(*parts)
     )
 
     def accuracy(alpha):

@@ -95,7 +95,7 @@ def test_a_real_model_matches_its_preset_and_holds_up_in_bfloat16():
     assert full.model.config == PRESETS["google/flan-t5-small"]
     prompt = Prompt(full.tokenizer, ["negative", "positive"], "", {}, 64)
     batch = tiny.pack(prompt.unlabelled(list(tiny.reviews("kitchen").text[:16])), (128, 24))
-    half = dataclasses.replace(full.model, dtype=ModelConfig(dtype="bfloat16"))
+    half = dataclasses.replace(full.model, dtype="bfloat16")
     rounded = jax.tree.map(lambda x: x.astype(jnp.bfloat16), full.frozen)
     ours = jax.jit(half)(rounded, half.init(rounded, 0), batch).scores
     assert (
