@@ -1,11 +1,13 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install install-dev demo lint test test-slow test-tpu
+.PHONY: install install-dev install-tpu demo lint test test-slow test-tpu
 
 install: .venv/.installed
 
 install-dev: .venv/.installed-dev
+
+install-tpu: .venv/libtpu/.installed
 
 demo: install
 	$(BIN)/python launch.py --config configs/quickstart.py
@@ -23,7 +25,7 @@ test-slow: install-dev
 	$(BIN)/pytest -m slow -n 2
 
 # With no network, so that libtpu can reach no cloud metadata server.
-test-tpu: install-dev .venv/libtpu/.installed
+test-tpu: install-dev install-tpu
 	LIBTPU_FOLDER=$(CURDIR)/.venv/libtpu unshare --net $(if $(filter 0,$(shell id -u)),,--map-root-user) \
 		$(BIN)/pytest -m tpu -n 2 tests/test_tpu.py
 

@@ -15,6 +15,7 @@ from tests.support.benchmarks import write_benchmarks
 os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes"
 if jax.__version_info__ < (0, 11):  # The older code generator is three times as quick.
     os.environ["XLA_FLAGS"] += " --xla_cpu_use_fusion_emitters=false"
+os.environ["NUMBA_DISABLE_JIT"] = "1"  # UMAP would compile for minutes, to place a few points.
 jax.config.update("jax_platforms", "cpu")
 jax.config.update("jax_num_cpu_devices", 8)
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60)

@@ -5,7 +5,7 @@ import re
 import pytest
 
 import jaxuda
-from jaxuda.config.checking import flatten, freeze
+from jaxuda.config.checking import flatten, freeze, override
 from jaxuda.config.files import SHIPPED
 from jaxuda.experiments.sweep import cells
 from jaxuda.models.backbone import PRESETS
@@ -18,6 +18,8 @@ NAMES = sorted(p.relative_to(SHIPPED).with_suffix("").as_posix() for p in SHIPPE
 @pytest.mark.parametrize("name", NAMES)
 def test_it_runs(name, tiny_data, tiny_folder, gpt2_folder, bert_folder, tmp_path):
     keys = flatten(jaxuda.get_config(name))
+    if name == "pod/incident_table":  # cepc/incident_table runs its other methods.
+        keys = override(keys, {"method": "CEPC"})
     small = {"t5": tiny_folder, "gpt2": gpt2_folder, "bert": bert_folder}
     keys["model.name"] = small[PRESETS[keys["model.name"]][0]]
     if "model.name" in keys["sweep.grid"]:
