@@ -58,8 +58,8 @@ def _by_names(lines: Sequence[Line], full: Sequence[Line], reading: Reading) -> 
 
 def _by_contrast(first: Line, lines: Sequence[Line], name: str, reading: Reading) -> Line | None:
     columns = _columns(first, lines)
-    is_data = any(_recurs(one) or _NUMBER.fullmatch(one[0]) for one in columns)
-    if _has_data(first, lines):
+    is_data = any(map(_is_value, columns))
+    if is_data or any(map(_is_sentence, columns)):
         is_alone = first is lines[0] or len(first.cells) == len(lines[0].cells)
         # A sentence may also head a column, if the cell beside it is no label.
         if is_alone and (is_data or not any(map(_stands_out, columns))):
@@ -96,12 +96,16 @@ def _columns(line: Line, lines: Sequence[Line]) -> list[Column]:
 
 
 def _has_data(line: Line, lines: Sequence[Line]) -> bool:
-    return any(
-        _recurs((cell, below))
-        or _NUMBER.fullmatch(cell)
-        or (len(cell.split()) > 4 and not cell.endswith("?"))  # A survey's header asks.
-        for cell, below in _columns(line, lines)
-    )
+    return any(_is_value(one) or _is_sentence(one) for one in _columns(line, lines))
+
+
+def _is_value(column: Column) -> bool:
+    return _recurs(column) or bool(_NUMBER.fullmatch(column[0]))
+
+
+def _is_sentence(column: Column) -> bool:
+    cell, _ = column
+    return len(cell.split()) > 4 and not cell.endswith("?")  # A survey's header asks.
 
 
 def _recurs(column: Column) -> bool:
