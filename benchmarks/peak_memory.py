@@ -16,7 +16,7 @@ import numpy as np
 
 from benchmarks.racing import print_header, print_row
 from benchmarks.workloads import TRAINING, WORKLOADS, prepare
-from jaxuda.models.hub import find_pretrained
+from jaxuda.models.pretrained.hub import find_pretrained
 from jaxuda.system.allocator import keep_freed_memory
 from jaxuda.training.costs import peak_memory
 

@@ -17,14 +17,10 @@ from jaxuda.commands.dry_run import plan_dry_run
 from jaxuda.config.freeze import freeze, override
 from jaxuda.config.schema import Config
 from jaxuda.data.batches.examples import Examples
-from jaxuda.models.backbone import (
-    Backbone,
-    build_classifier,
-    with_random_weights,
-    with_weights,
-)
+from jaxuda.models.assembly import build_classifier
+from jaxuda.models.backbone import Backbone, with_random_weights, with_weights
 from jaxuda.models.families import FAMILIES, family_of, find_family
-from jaxuda.models.hub import find_pretrained
+from jaxuda.models.pretrained.hub import find_pretrained
 from jaxuda.runs.inputs import Inputs
 from jaxuda.runs.resolve import with_dtype
 from jaxuda.training.stage import Stage
@@ -50,12 +46,17 @@ class Workload(NamedTuple):
 
 
 _GPT2 = {"model.name": "distilbert/distilgpt2"}
+_SMOL = {"model.name": "HuggingFaceTB/SmolLM2-135M-Instruct"}
+_MODERN = {"model.name": "answerdotai/ModernBERT-base", "model.pooling": "mean"}
+_MODERN |= {"model.peft": "lora", "prompt.template": "", "prompt.label_words": {}}
 WORKLOADS = {
     "masking": Workload("feuda/amazon", "feuda_language", {}),
     "classification": Workload("feuda/amazon", "feuda_classification", {}),
     "mmd": Workload("feuda/amazon", "mmd", {"method": "mmd"}),
     "gpt2_language": Workload("feuda/amazon", "feuda_language", _GPT2),
     "gpt2_classification": Workload("feuda/amazon", "feuda_classification", _GPT2),
+    "llama_classification": Workload("feuda/amazon", "feuda_classification", _SMOL),
+    "modernbert_classification": Workload("feuda/amazon", "feuda_classification", _MODERN),
     "cepc_grid": Workload("cepc/incident", "lambda", {"cepc.lambdas": "1"}),
     "cepc_final": Workload("cepc/incident", "paired", {"cepc.lambdas": "1"}),
     "t5_prediction": Workload("feuda/amazon", "source_only", {"method": "source_only"}, True),
@@ -120,4 +121,9 @@ def _raw_config(family: str, c: Any) -> dict[str, Any]:
     else:
         sizes = {"hidden_size": c.width, "intermediate_size": c.hidden_width}
         sizes |= {"num_attention_heads": c.heads, "num_hidden_layers": c.layers}
+    if family == "modernbert":
+        sizes |= {"pad_token_id": 0}
+    if family == "llama":
+        sizes |= {"num_key_value_heads": c.key_heads, "tie_word_embeddings": c.tied_output}
+        sizes |= {"rope_theta": c.rotary.theta, "rms_norm_eps": c.epsilon}
     return {"model_type": family, "vocab_size": c.vocabulary} | sizes

@@ -58,9 +58,9 @@ def adapt(
         "data.target": _name(target, "target"),
     }
     settings = override(config or {}, changes)
-    if freeze(settings).is_sweep:
+    if (asked := freeze(settings)).is_sweep:
         raise UsageError("jaxuda.adapt returns one classifier. For a sweep, use jaxuda.run.")
-    hosts.join(freeze(settings).mesh)
+    hosts.join(asked.mesh)
     if hosts.several() and not workdir:
         raise UsageError("Several processes need a workdir that all of them can reach.")
     given = given_keys(config or {}) | changes.keys()

@@ -11,8 +11,8 @@ import pytest
 from jaxuda.cli import main
 from jaxuda.config.freeze import flatten, freeze
 from jaxuda.models.backbone import PRESETS, load_backbone
-from jaxuda.models.families import find_family
-from jaxuda.models.hub import find_pretrained
+from jaxuda.models.families import family_of
+from jaxuda.models.pretrained.hub import find_pretrained
 from tests.support import tiny, tiny_bert, tiny_gpt2
 from tests.support.benchmarks import write_benchmarks
 
@@ -74,6 +74,11 @@ def bert(bert_folder):
 
 
 @pytest.fixture(scope="session")
+def masked_bert_folder(tmp_path_factory):
+    return tiny_bert.write_model(tmp_path_factory.mktemp("tiny-masked"), language_head=True)
+
+
+@pytest.fixture(scope="session")
 def gpt2_folder(tmp_path_factory):
     return tiny_gpt2.write_model(tmp_path_factory.mktemp("tiny-gpt2"))
 
@@ -123,14 +128,20 @@ def tiny_data(benchmark_folder, monkeypatch):
 
 
 @pytest.fixture
-def shrink(tiny_data, tiny_folder, gpt2_folder, bert_folder):
-    """Gives a config's keys with a tiny model of its family, two steps and one device."""
-    small = {"t5": tiny_folder, "gpt2": gpt2_folder, "bert": bert_folder}
-    small = {find_family(name).config: folder for name, folder in small.items()}
+def shrink(tiny_data, tiny_folder, gpt2_folder, masked_bert_folder):
+    """Gives a config's keys with a tiny model of its kind, two steps and one device."""
+    folders = {"blanks": tiny_folder, "next token": gpt2_folder}
+
+    def small(name):
+        return folders.get(family_of(PRESETS[name]).language_objective, masked_bert_folder)
 
     def shrunk(config):
         keys = flatten(freeze(config))
-        keys["model.name"] = small[type(PRESETS[keys["model.name"]])]
+        keys["model.name"] = small(keys["model.name"])
+        for variant in keys["sweep.variants"].values():
+            if "model.name" in variant:
+                variant |= {"model.name": small(variant["model.name"])}
+                variant |= {"train.steps": 2, "train.batch_size": 2}
         if "model.name" in keys["sweep.grid"]:
             keys["sweep.grid"] |= {"model.name": [keys["model.name"]]}
         # One row holds a batch, so most configs share their compiled steps.

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import jaxuda
-from jaxuda.models.weight_files import load_params, save_params
+from jaxuda.models.pretrained.weight_files import load_params, save_params
 from tests.support.processes import adapt_flags, python
 
 TEXTS = ["It broke on the second day.", "", "</s> {text} null"]

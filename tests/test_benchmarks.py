@@ -26,6 +26,8 @@ def tiny_presets(tiny_data, no_hub, monkeypatch):
     [
         ("mmd", False),
         ("gpt2_language", False),
+        ("llama_classification", False),
+        ("modernbert_classification", False),
         ("cepc_final", False),
     ],
 )

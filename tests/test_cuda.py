@@ -117,6 +117,22 @@ def test_cards_that_share_a_run_send_its_gradient_and_none_of_its_states(compile
     assert sum(one["bytes"] for one in step["collectives"]) < 1e6
 
 
+def test_a_whole_7b_decoder_with_lora_fits_one_card(compiled, layers):
+    layers(28)
+    flags = "model.name=Qwen/Qwen2.5-7B", "model.peft=lora", "model.scan=true"
+    step, text = compiled("feuda/amazon", "h100:1", "language", *(f"--config.{x}" for x in flags))
+    assert step["memory"]["weights"] > 15e9
+    # No kernel writes the logits of the whole vocabulary, or a gradient of its table.
+    assert not [shape for _, shape in kernel_results(text) if 152_064 in shape]
+
+
+def test_modernbert_masks_long_texts_with_the_call_in_both_kinds_of_layer(compiled, layers):
+    layers(2)
+    flags = "model.name=answerdotai/ModernBERT-base", "model.dtype=bfloat16", "method=feuda"
+    flags = (f"--config.{x}" for x in (*flags, "train.row_width=2048"))
+    assert calls(compiled("feuda/encoder_cpu", "h100:1", "language", *flags)[1]) == (2, 2)
+
+
 @pytest.mark.parametrize(
     ("topology", "flags"),
     [

@@ -12,6 +12,7 @@ from jaxuda.api import prepare_run
 from jaxuda.config.freeze import flatten, freeze
 from jaxuda.config.schema import ADDED_KEYS, Config
 from jaxuda.system.run_files import FORMAT_VERSION
+from tests.support.sentence_folders import as_sentence_model
 from tests.support.store import COMMANDS, CONTINUED, STORED, every_method, fingerprints
 
 RUNS = {
@@ -53,6 +54,13 @@ def test_a_model_predicts_as_it_did(stored, run, backbone):
     model = jaxuda.load(run, model=backbone)
     np.testing.assert_allclose(model.predict_proba("concerts.csv"), probabilities(run), atol=1e-5)
     assert model.metrics == json.loads((stored / run / "metrics.json").read_text())
+
+
+def test_a_model_keeps_its_pooler_and_its_tokens_whatever_else_its_folder_holds(stored):
+    as_sentence_model(stored / "bert", prefix="loud ")
+    (stored / "bert/added_tokens.json").write_text('{"ing": 69}')
+    found = jaxuda.load("auto", model="bert").predict_proba("concerts.csv")
+    np.testing.assert_allclose(found, probabilities("auto"), atol=1e-5)
 
 
 @pytest.mark.parametrize("name", ["feuda", "auto", "sweep"])

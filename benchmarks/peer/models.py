@@ -16,12 +16,17 @@ from jaxuda.models.peft import INPUT_SCALE, LORA_DOWN, LORA_UP, OUTPUT_SCALE, Pa
 from jaxuda.system.storage import read_json
 
 _IGNORED = -100
-_PREFIXES = {"t5": "", "gpt2": "transformer.", "bert": "bert."}
 # Patterns for the modules that IA3 scales the output of, that it scales the input of, and LoRA's.
+_BERT = (r".*(key|value)", r".*\d\.output\.dense", r".*(query|value)")
+_LLAMA = (r".*(k_proj|v_proj)", r".*down_proj", r".*(q_proj|v_proj)")
 _TARGETS = {
     "t5": (r".*\.[kv]", r".*\.wo", r".*\.[qv]"),
     "gpt2": (r".*c_attn", r".*mlp\.c_proj", r".*c_attn"),
-    "bert": (r".*(key|value)", r".*\d\.output\.dense", r".*(query|value)"),
+    "distilbert": (r".*(k_lin|v_lin)", r".*lin2", r".*(q_lin|v_lin)"),
+    "mpnet": (r".*attn\.[kv]", _BERT[1], r".*attn\.[qv]"),
+    "modernbert": (r".*Wqkv", r".*mlp\.Wo", r".*Wqkv"),
+    **dict.fromkeys(("bert", "roberta", "xlm-roberta"), _BERT),
+    **dict.fromkeys(("llama", "mistral", "qwen2", "qwen3"), _LLAMA),
 }
 _SUFFIXES = {
     INPUT_SCALE: "ia3_l.default",
@@ -48,12 +53,14 @@ class Tuning:
             config = peft.LoraConfig(target_modules=lora, **size, **shared)
             peft.inject_adapter_in_model(config, model)
 
-        self.tensors = {}
+        self.tensors, named = {}, dict(model.named_parameters(remove_duplicate=False))
         for path, values in self._ours.items():
-            name = _PREFIXES[family] + self._family.hugging_face_name(path)
+            name = self._family.hugging_face_name(path)
             if suffix := _SUFFIXES.get(path[-1]):
                 name = name.removesuffix("weight") + suffix
-            self.tensors[path] = model.get_parameter(name)
+            # RoBERTa's classifier has no pooler, but a first layer that is one.
+            places = f"{model.base_model_prefix}.{name}", name, name.replace("pooler", "classifier")
+            self.tensors[path] = named[next(place for place in places if place in named)]
             self._as_ours(path, self.tensors[path].data).copy_(torch.tensor(np.asarray(values)))
         held = set(map(id, self.tensors.values()))
         added = (n for n, p in model.named_parameters() if ".default" in n and id(p) not in held)
@@ -78,13 +85,13 @@ class Tuning:
 
 
 class Peer:
-    """A T5 or a GPT-2 that scores answers. `options` go to `from_pretrained`."""
+    """A T5 or a decoder that scores answers. `options` go to `from_pretrained`."""
 
     def __init__(
         self, folder: Path, params: Params, lora_alpha: float = 8.0, **options: object
     ) -> None:
-        self._causal = read_json(folder / "config.json")["model_type"] == "gpt2"
-        kind = "GPT2LMHeadModel" if self._causal else "T5ForConditionalGeneration"
+        self._causal = read_json(folder / "config.json")["model_type"] != "t5"
+        kind = "AutoModelForCausalLM" if self._causal else "T5ForConditionalGeneration"
         self.model = getattr(transformers, kind).from_pretrained(folder, **options)
         self.tuning = Tuning(self.model, params, lora_alpha)
         self.model.eval()
@@ -111,7 +118,7 @@ class Peer:
 
     def _continue(self, inputs: list[torch.Tensor], answers: list[torch.Tensor]) -> torch.Tensor:
         wholes = [torch.cat(pair) for pair in zip(inputs, answers, strict=True)]
-        states = self.model.transformer(
+        states = self.model.base_model(
             **padded(wholes, self.model.device), use_cache=False
         ).last_hidden_state
         rows = zip(states, inputs, wholes, strict=True)

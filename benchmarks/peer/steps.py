@@ -11,14 +11,15 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
 from benchmarks.peer import losses as peer_losses
-from benchmarks.peer.models import Peer, padded
+from benchmarks.peer.models import Peer, Tuning, padded
 from jaxuda.data.batches.examples import LABEL, Examples, Ragged
-from jaxuda.models.classifiers import HEADS, HeadModel
+from jaxuda.models.classifiers import ENCODERS, HEADS, HeadModel
 from jaxuda.models.peft import Params
 from jaxuda.training.stage import Stage
 
 Batch = Mapping[str, Examples]
 
+_RATES = "dropout", "dropout_rate", "dropout_prob", "pdrop"  # How their keys end.
 _PREDICTED_AT_ONCE = {"cpu": 16, "cuda": 128}
 
 
@@ -32,18 +33,20 @@ class Trainer:
     def __init__(self, folder: Path, stage: Stage, params: Params, device: str) -> None:
         self.stage, self.device, model = stage, device, stage.model
         self._half = model.dtype == "bfloat16"
-        rate = model.config.dropout
+        config = transformers.AutoConfig.from_pretrained(folder)
+        if model.config == model.config.with_dropout(rate := model.config.dropout):
+            config.update({key: rate for key in config.to_dict() if key.endswith(_RATES)})
         if isinstance(model, HeadModel):
-            rates = {"hidden_dropout_prob": rate, "attention_probs_dropout_prob": rate}
             self.networks = [
-                transformers.BertModel.from_pretrained(folder, **rates)
-                for _ in set(model.ensemble.encoders)
+                transformers.AutoModel.from_pretrained(folder, config=config)
+                for _ in params[ENCODERS]
             ]
+            for network, own in zip(self.networks, params[ENCODERS].values(), strict=True):
+                if model.peft != "none":
+                    Tuning(network, own)
             self._heads = [_head(params[HEADS][name]) for name in params[HEADS]]
         else:
-            is_t5 = hasattr(model.config, "decoder_layers")
-            names = ["dropout_rate"] if is_t5 else ["resid_pdrop", "embd_pdrop", "attn_pdrop"]
-            self._peer = Peer(folder, params, dtype=model.dtype, **dict.fromkeys(names, rate))
+            self._peer = Peer(folder, params, dtype=model.dtype, config=config)
             for tensor in self._peer.tuning.tensors.values():
                 tensor.data = tensor.data.float()
             self.networks, self._heads = [self._peer.model], []
@@ -83,7 +86,16 @@ class Trainer:
         return torch.tensor(examples.values[name], dtype=torch.long, device=self.device)
 
     def _vectors(self, examples: Examples, encoder: int = 0) -> Tensor:
-        return self.networks[encoder](**self._inputs(examples)).pooler_output
+        inputs, pooling = self._inputs(examples), self.stage.model.pooling
+        found, mask = self.networks[encoder](**inputs), inputs["attention_mask"][..., None]
+        if pooling.mode == "pooler":
+            return found.pooler_output
+        assert pooling.mode == "mean"
+        mean = (found.last_hidden_state * mask).sum(1) / mask.sum(1)
+        return nn.functional.normalize(mean) if pooling.normalise else mean
+
+    def _logits(self, vectors: Tensor, head: int = 0) -> Tensor:
+        return self._heads[head](vectors * self.stage.model.pooling.scale(vectors.shape[1]))
 
     def _encode(self, examples: Examples) -> tuple[tuple[Tensor, ...], Tensor]:
         inputs = self._inputs(examples)
@@ -104,12 +116,16 @@ class Trainer:
 
     def _scores(self, examples: Examples) -> Tensor:
         if self._heads:
-            return self._heads[0](self._vectors(examples)).float().log_softmax(-1)
+            return self._logits(self._vectors(examples)).float().log_softmax(-1)
         states, mask = self._encode(examples)
         return -self._answer_nll(states[-1], mask, examples).view(len(examples), -1)
 
     def _supervised_loss(self, batch: Batch, progress: float) -> Tensor:
-        return self._peer.logits_and_nll(batch["examples"])[1].mean()
+        examples = batch["examples"]
+        if not self._heads:
+            return self._peer.logits_and_nll(examples)[1].mean()
+        logits = self._logits(self._vectors(examples))
+        return nn.functional.cross_entropy(logits, self._column(examples, LABEL))
 
     def _traded_loss(self, batch: Batch, progress: float) -> Tensor:
         """FEUDA's MMD baseline. The target goes through the encoder alone."""
@@ -126,7 +142,7 @@ class Trainer:
 
     def _aligned(self, source: Examples, target: Tensor, weight: float, head: int = 0) -> Tensor:
         vectors = self._vectors(source, self.stage.model.ensemble.encoders[head])
-        nll = nn.functional.cross_entropy(self._heads[head](vectors), self._column(source, LABEL))
+        nll = nn.functional.cross_entropy(self._logits(vectors, head), self._column(source, LABEL))
         return nll + weight * peer_losses.coral(vectors, target)
 
     def _aligned_loss(self, batch: Batch, progress: float) -> Tensor:
@@ -137,7 +153,7 @@ class Trainer:
     def _cepc_loss(self, batch: Batch, progress: float) -> Tensor:
         options, readers = self.stage.options, self.stage.model.ensemble.encoders
         encoded = [self._vectors(batch["target"], e) for e in range(len(self.networks))]
-        logits = [head(encoded[e]) for head, e in zip(self._heads, readers, strict=True)]
+        logits = [self._logits(encoded[e], head) for head, e in enumerate(readers)]
         count = len(options.alignments)
         total = sum(
             self._aligned(batch[f"source_{i}"], encoded[readers[i]], own.weight, i)

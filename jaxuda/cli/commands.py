@@ -107,9 +107,11 @@ def check(flags: Namespace) -> None:
 
     named = {"data.source": flags.source, "data.target": flags.target}
     named |= {"method": flags.method, "model.name": flags.model}
-    found = check(_with_flags(named, flags))
+    found, refusal = check(keys := _with_flags(named, flags))
     as_json = json.dumps(found, indent=2, ensure_ascii=False)
     print(as_json if flags.json else output.survey_text(found))
+    if refusal and "model.name" in keys:  # Without one, data can be checked with no network.
+        raise refusal
 
 
 def predict(flags: Namespace) -> None:
@@ -173,6 +175,15 @@ def _allow_only(flags: Namespace, keys: Sequence[str]) -> None:
         raise UsageError(f"{flags.command} cannot change {others[0]}{allowed}.")
 
 
-_ALL = run, adapt, check, predict, audit, export, report, compile_, bench
 # Each may return an exit status.
-COMMANDS: dict[str, Callable[[Namespace], int | None]] = {x.__name__.rstrip("_"): x for x in _ALL}
+COMMANDS: dict[str, Callable[[Namespace], int | None]] = {
+    "run": run,
+    "adapt": adapt,
+    "check": check,
+    "predict": predict,
+    "audit": audit,
+    "export": export,
+    "report": report,
+    "compile": compile_,
+    "bench": bench,
+}

@@ -99,7 +99,7 @@ def _parser() -> argparse.ArgumentParser:
         _flag(added, "--target FILE", "unlabelled texts", required=True)
         methods = "auto (the default), source_only, feuda, cepc, mmd, ..., or FILE.py"
         _flag(added, "--method NAME", methods)
-        _flag(added, "--model NAME_OR_FOLDER", "a pretrained model, such as a T5, GPT-2 or BERT")
+        _flag(added, "--model NAME_OR_FOLDER", "a pretrained model, such as a BERT, T5 or Llama")
         return added
 
     check = on_files("check", "see how your files are read, and what is odd in them")

@@ -18,8 +18,8 @@ from jaxuda.commands.dry_run import DryRunGroup, check_stage_name, plan_dry_run
 from jaxuda.config.schema import Config, TrainConfig
 from jaxuda.errors import UsageError
 from jaxuda.models.backbone import Backbone, with_random_weights
-from jaxuda.models.hub import find_pretrained
 from jaxuda.models.peft import Params
+from jaxuda.models.pretrained.hub import find_pretrained
 from jaxuda.runs.resolve import with_dtype
 from jaxuda.system import hosts
 from jaxuda.system.compile_cache import enable_compile_cache

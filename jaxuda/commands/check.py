@@ -6,24 +6,27 @@ from typing import Any
 from jaxuda.config.freeze import freeze
 from jaxuda.data.survey import survey
 from jaxuda.errors import UsageError
-from jaxuda.methods import find_method
-from jaxuda.models.backbone import abstract_backbone, build_classifier
+from jaxuda.methods import check_model, find_method
+from jaxuda.models.assembly import build_classifier
+from jaxuda.models.backbone import abstract_backbone
+from jaxuda.models.pretrained.hub import is_folder
 from jaxuda.runs.inputs import Inputs
 from jaxuda.runs.resolve import resolve_adapt, with_dtype
 
 
-def check(settings: Mapping[str, Any]) -> dict[str, Any]:
+def check(settings: Mapping[str, Any]) -> tuple[dict[str, Any], UsageError | None]:
+    """The survey, and the error with which `adapt` would refuse the model."""
     find_method((config := freeze(settings)).method)
     problem = (inputs := Inputs()).problem(config)
     try:
         config = with_dtype(resolve_adapt(settings, (), None, inputs, weights=False).config)
-        files = inputs.backbones.find(config.model.name, config.model.revision, weights=False)
+        name, revision = config.model.name, config.model.revision
+        files = inputs.backbones.find(name, revision, weights=is_folder(name))
         backbone = abstract_backbone(files, config.model)
-        _, codec = build_classifier(
-            backbone, config, problem.labels, pairs=len(problem.columns) > 1
-        )
+        model, codec = build_classifier(backbone, config, problem.labels, len(problem.columns) > 1)
+        check_model(config, model)
     except UsageError as error:  # The rest of the survey still holds.
         found = survey(problem, None)
         found["warnings"].append(f"Tokens are not counted, and adapt would stop here: {error}")
-        return found
-    return survey(problem, codec)
+        return found, error
+    return survey(problem, codec), None

@@ -17,8 +17,8 @@ from jaxuda.data.domains import Text, joined
 from jaxuda.errors import UsageError, unknown
 from jaxuda.models.backbone import PRESETS, Backbone, abstract_backbone, preset_backbone
 from jaxuda.models.classifiers import weight_shapes
-from jaxuda.models.hub import find_pretrained
 from jaxuda.models.peft import Params
+from jaxuda.models.pretrained.hub import find_pretrained
 from jaxuda.runs import folders
 from jaxuda.runs.inputs import Inputs
 from jaxuda.runs.plan import Group, plan_groups

@@ -31,6 +31,7 @@ def key(default: Any, **facts: Any) -> Any:
     return field(**given, metadata={"facts": facts})
 
 
+_MASKING = ("feuda", "feuda_joint", "task_vectors", "udalm")
 _ALIGNING = ("mmd", "coral", "jan", "wasserstein")
 
 
@@ -94,6 +95,7 @@ T = TypeVar("T")
 Maybe = Annotated[T | None, BeforeValidator(_literal)]
 Several = Annotated[tuple[T, ...], BeforeValidator(_listed)]
 ByName = Annotated[dict[str, T], BeforeValidator(_plain), BeforeValidator(_literal)]
+Text = Annotated[str | None, BeforeValidator(lambda value: None if value == "None" else value)]
 Index = Annotated[int, Field(ge=0)]
 Count = Annotated[int, Field(ge=1)]
 Limit = Maybe[Count]
@@ -143,6 +145,11 @@ class ModelConfig(Section):
     lora_alpha: Positive = 8.0
     classifier: Literal["", "prompt", "head"] = ""
     head: Literal["linear", "tanh"] = "linear"
+    keep_head: bool = key(True, released=False)
+    pooling: Literal["auto", "pooler", "cls", "mean", "max", "last"] = key(
+        "auto", released="pooler"
+    )
+    prefix: Text = key(None, released=None)
     dtype: Literal["float32", "bfloat16", "auto"] = "float32"
     dropout: Maybe[Share] = None
     attention: Literal["auto", "fused", "plain"] = key("auto", changes="freely", released="plain")
@@ -155,6 +162,7 @@ class ModelConfig(Section):
 class PromptConfig(Section):
     template: str = ""
     label_words: ByName[str] = key(dict)
+    chat: bool = key(True, released=True)
 
 
 @dataclass(frozen=True)
@@ -170,6 +178,11 @@ class MaskingConfig(Section):
 @dataclass(frozen=True)
 class JointConfig(Section):
     ramp: Literal["tanh", "linear", "constant"] = "tanh"
+
+
+@dataclass(frozen=True)
+class UdalmConfig(Section):
+    weight: Maybe[Annotated[float, Field(gt=0, le=1)]] = key(None, released=None)
 
 
 @dataclass(frozen=True)
@@ -267,9 +280,10 @@ class Config(Section):
     data: DataConfig = key(DataConfig)
     model: ModelConfig = key(ModelConfig)
     prompt: PromptConfig = key(PromptConfig)
-    masking: MaskingConfig = key(MaskingConfig, read_by=("feuda", "feuda_joint", "task_vectors"))
+    masking: MaskingConfig = key(MaskingConfig, read_by=_MASKING)
     feuda_joint: JointConfig = key(JointConfig, read_by=("feuda_joint",))
     task_vectors: TaskVectorsConfig = key(TaskVectorsConfig, read_by=("task_vectors",))
+    udalm: UdalmConfig = key(UdalmConfig, read_by=("udalm",))
     alignment: AlignmentConfig = key(AlignmentConfig, read_by=_ALIGNING)
     cepc: CepcConfig = key(CepcConfig, read_by=("cepc",))
     self_training: SelfTrainingConfig = key(SelfTrainingConfig, read_by=("self_training", "auto"))

@@ -36,6 +36,9 @@ class Template:
                 f"but is {template!r}."
             )
 
+    def wrap(self, before: str, after: str) -> None:
+        self.pieces = [*filter(None, [before]), *self.pieces, *filter(None, [after])]
+
     def fill(self, values: Sequence[str]) -> tuple[str, list[tuple[int, int]]]:
         """The text with a value for each of `names`, and where each slot's value lies in it."""
         whole, spans = "", []

@@ -4,19 +4,28 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from jaxuda.config.files import is_method_file
+from jaxuda.config.schema import KEYS, Config
 from jaxuda.errors import UsageError, unknown
-from jaxuda.methods import alignment, auto, dann, feuda, m3sda, mdda, source_only
+from jaxuda.methods import alignment, auto, dann, feuda, m3sda, mdda, source_only, udalm
 from jaxuda.methods.cepc import plan as cepc_plan
 from jaxuda.methods.custom import custom_method
+from jaxuda.methods.feuda import lacks_language
 from jaxuda.methods.self_training import plan as self_training_plan
 from jaxuda.methods.task import Task
-from jaxuda.models.classifiers import HeadModel, PromptModel
+from jaxuda.models.classifiers import HeadModel, Model
 from jaxuda.training.stage import Plan
+
+
+def lacks_head(model: Model) -> str:
+    is_head = isinstance(model, HeadModel)
+    return (
+        "" if is_head else "a head classifier: an encoder, or any model with model.classifier=head"
+    )
 
 
 class Method(NamedTuple):
     plan: Callable[[Task], Plan]
-    needs: type | None = None  # The kind of classifier, if only one will do.
+    lacks: Callable[[Model], str] = lambda model: ""  # What it needs, if a model will not do.
     compares_batches: bool = False
     several_sources: bool = False
     # For a dry run, if the size of its later stages depends on the results of earlier ones.
@@ -25,19 +34,20 @@ class Method(NamedTuple):
 
 METHODS = {
     "source_only": Method(source_only.source_only),
-    "feuda": Method(feuda.feuda, PromptModel),
-    "feuda_joint": Method(feuda.feuda_joint, PromptModel),
-    "task_vectors": Method(feuda.task_vectors, PromptModel),
+    "feuda": Method(feuda.feuda, lacks_language),
+    "feuda_joint": Method(feuda.feuda_joint, lacks_language),
+    "task_vectors": Method(feuda.task_vectors, lacks_language),
+    "udalm": Method(udalm.udalm, lacks_language),
     "mmd": Method(alignment.mmd, compares_batches=True),
     "coral": Method(alignment.coral, compares_batches=True),
     "jan": Method(alignment.jan, compares_batches=True),
     "wasserstein": Method(alignment.wasserstein, compares_batches=True),
     "dann": Method(dann.dann),
-    "m3sda": Method(m3sda.m3sda, HeadModel, compares_batches=True, several_sources=True),
-    "mdda": Method(mdda.mdda, HeadModel, several_sources=True),
+    "m3sda": Method(m3sda.m3sda, lacks_head, compares_batches=True, several_sources=True),
+    "mdda": Method(mdda.mdda, lacks_head, several_sources=True),
     "cepc": Method(
         cepc_plan.cepc,
-        HeadModel,
+        lacks_head,
         compares_batches=True,
         several_sources=True,
         costliest=cepc_plan.costliest_cepc,
@@ -49,12 +59,6 @@ METHODS = {
     "oracle": Method(source_only.source_only),
 }
 
-_NEEDS: dict[type, str] = {
-    PromptModel: "a language model that answers a prompt: a T5 or a GPT-2, without "
-    "model.classifier=head",
-    HeadModel: "a head classifier: a BERT, or another model with model.classifier=head",
-}
-
 
 def find_method(name: str) -> Method:
     if is_method_file(name):
@@ -64,15 +68,22 @@ def find_method(name: str) -> Method:
     return METHODS[name]
 
 
+def check_model(config: Config, model: Model) -> None:
+    """Refuses a model on which the config's method has no meaning."""
+    name, lacks = config.method, find_method(config.method).lacks
+    if config.self_training.after_feuda and name in KEYS["self_training.after_feuda"].read_by:
+        name, lacks = f"{name}, with self_training.after_feuda,", lacks_language
+    if need := lacks(model):
+        raise UsageError(
+            f"The method {name} cannot run on {config.model.name} as it is set up. It needs {need}."
+        )
+
+
 def plan_for(task: Task, costliest: bool = False) -> Plan:
     """The plan of the task's method, or a refusal if the method has no meaning there."""
     name, train = task.config.method, task.config.train
     method = find_method(name)
-    if method.needs and not isinstance(task.model, method.needs):
-        raise UsageError(
-            f"The method {name} cannot run on {task.config.model.name} as it is set up. "
-            f"It needs {_NEEDS[method.needs]}."
-        )
+    check_model(task.config, task.model)
     if method.several_sources and len(task.sources) < 2:
         raise UsageError(f"The method {name} needs two sources or more. For one, use coral.")
     if train.batch_size % train.microbatches:

@@ -9,12 +9,14 @@ import jax.numpy as jnp
 from jaxuda.config.schema import MaskingConfig
 from jaxuda.data.batches.sampling import Stream
 from jaxuda.data.domains import Text, joined, pool
+from jaxuda.data.text.masked_tokens import masked_tokens
 from jaxuda.data.text.masking import masked_texts, next_token_examples
 from jaxuda.data.text.word_ranking import ranking
 from jaxuda.errors import UsageError
 from jaxuda.methods.ramps import RAMPS
 from jaxuda.methods.source_only import classification, supervised_loss
 from jaxuda.methods.task import Task
+from jaxuda.models.classifiers import HeadModel, Model
 from jaxuda.models.families import family_of
 from jaxuda.system.fingerprint import identity
 from jaxuda.training.stage import Batches, Forward, Plan, Result, Scalar, Stage, Steps, Trained
@@ -60,7 +62,7 @@ def feuda_joint(task: Task) -> Plan:
 
 
 def language_stream(task: Task, texts: Sequence[Text]) -> Stream:
-    """Unlabelled text, in which a T5 fills in blanks and a GPT-2 predicts the next token."""
+    """Unlabelled text, with blanks to fill, masked tokens, or each next token to predict."""
     # Sorted, so that adapting A to B and B to A is one and the same stage.
     strings, masking = tuple(sorted(map(joined, texts))), task.config.masking
     ranked_by = () if masking.words == "random" else task.sources
@@ -69,18 +71,37 @@ def language_stream(task: Task, texts: Sequence[Text]) -> Stream:
 
 def _stream(task: Task, strings: Sequence[str]) -> Stream:
     tokenizer, max_length = task.codec.tokenizer, task.codec.max_length
-    masking = task.config.masking
-    if family_of(task.model.config).language_objective == "blanks":
-        ranks = ranking(masking.words, pool(task.sources))
+    masking, objective = task.config.masking, family_of(task.model.config).language_objective
+    if objective == "next token":
+        unused = ["words", "instruction", "separator"] + ["rate", "blank"] * (
+            not masking.at_inference
+        )
+        _refuse(masking, unused, "predicts the next token and masks nothing")
+        return task.stream(next_token_examples(strings, tokenizer, max_length))
+    ranks = ranking(masking.words, pool(task.sources))
+    if objective == "blanks":
         return task.stream(masked_texts(strings, tokenizer, masking, max_length, ranks))
+    unused = ["instruction", "separator"] + ["blank"] * (not masking.at_inference)
+    _refuse(masking, unused, "has a mask token of its own, and reads no instruction")
+    return task.stream(masked_tokens(strings, tokenizer, masking.rate, max_length, ranks))
 
-    unused = ["words", "instruction", "separator"]
-    for key in unused if masking.at_inference else [*unused, "rate", "blank"]:
+
+def _refuse(masking: MaskingConfig, keys: Sequence[str], reason: str) -> None:
+    for key in keys:
         if getattr(masking, key) != getattr(MaskingConfig, key):
-            raise UsageError(
-                f"This model predicts the next token and masks nothing. Unset masking.{key}."
-            )
-    return task.stream(next_token_examples(strings, tokenizer, max_length))
+            raise UsageError(f"This model {reason}. Unset masking.{key}.")
+
+
+def lacks_language(model: Model) -> str:
+    """What a method that models language needs, if this model is not that."""
+    if not model.config.language_head:
+        what = "weights that predict tokens"
+        if not family_of(model.config).answers_prompts:
+            what = "head for masked language modelling"
+        return f"the {what}, which this checkpoint lacks. Choose another model or method"
+    if isinstance(model, HeadModel) and family_of(model.config).answers_prompts:
+        return "a language model that answers a prompt: set model.classifier=prompt"
+    return ""
 
 
 def language_modelling(task: Task, name: str, texts: Sequence[Text]) -> Stage:

@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float
 
@@ -19,6 +20,8 @@ _OnWeights = Drop | Callable[[Array], Array]
 
 _MASKED = -1e9
 _SPLASH_BLOCK = 128
+# From so many tokens on, plain attention takes a block of queries at a time, and keeps no weights.
+_LONG, _QUERIES_AT_ONCE = 768, 256
 
 
 class Mask(NamedTuple):
@@ -30,6 +33,8 @@ class Mask(NamedTuple):
     bias: Float[Array, "heads queries keys"] | None = None
     # For self-attention. A key of branch 0 is for its whole segment, and any other for its branch.
     branches: Tokens | None = None
+    window: int | None = None  # For self-attention: the farthest that a query sees.
+    positions: Tokens | None = None  # What the window counts, if not places in the row.
 
     def visible(self) -> Bool[Array, "rows queries keys"]:
         visible = self.queries[:, :, None] == self.keys[:, None]
@@ -37,6 +42,9 @@ class Mask(NamedTuple):
             visible &= jnp.tri(visible.shape[1], dtype=bool)
         if (branches := self.branches) is not None:
             visible &= (branches[:, :, None] == branches[:, None]) | (branches[:, None] == 0)
+        if self.window is not None:
+            at = jnp.arange(visible.shape[1])[None] if self.positions is None else self.positions
+            visible &= abs(at[:, :, None] - at[:, None]) <= self.window
         return visible
 
 
@@ -46,31 +54,55 @@ class PreparedMask(NamedTuple):
     kernel: Kernel
     mask: Mask
     dense: Float[Array, "rows #heads queries keys"] | None
+    # If rows are far wider than the window, each block of so many queries is a row of its own.
+    block: int = 0
 
 
 def prepare_mask(kernel: Kernel, mask: Mask, heads: int, dtype: DTypeLike) -> PreparedMask:
     if kernel == "splash":
         assert mask.bias is None
         return PreparedMask(kernel, mask, None)
+    block = 2 * mask.window if mask.window and mask.positions is None and not mask.causal else 0
+    if mask.queries.shape[1] <= 3 * block or mask.bias is not None:
+        block = 0
+    own = Mask(_blocks(mask.queries, block), _bands(mask.keys, block)) if block else mask
+    visible = own.visible()
+    if block:
+        ahead = np.arange(2 * block) - np.arange(block)[:, None]
+        visible &= (ahead >= 0) & (ahead <= block)
     # Padding sees everything: a fused softmax over no key at all would give NaN.
-    visible = mask.visible() | (mask.queries == 0)[:, :, None]
+    visible |= (own.queries == 0)[:, :, None]
     dense = jnp.where(visible[:, None], 0.0 if mask.bias is None else mask.bias, _MASKED)
     if kernel == "plain":
-        return PreparedMask("plain", mask, dense.astype(jnp.float32))
+        return PreparedMask("plain", mask, dense.astype(jnp.float32), block)
     # Under vmap, cuDNN needs a bias for each head.
     rows, _, *pairs = dense.shape
-    return PreparedMask(kernel, mask, jnp.broadcast_to(dense.astype(dtype), (rows, heads, *pairs)))
+    dense = jnp.broadcast_to(dense.astype(dtype), (rows, heads, *pairs))
+    return PreparedMask(kernel, mask, dense, block)
+
+
+def _blocks(x: Array, block: int) -> Array:
+    return _pad_tokens(x, block).reshape(-1, block, *x.shape[2:])
+
+
+def _bands(x: Array, block: int) -> Array:
+    """Each block, with half a block on either side."""
+    x = _pad_tokens(x, block)
+    x = jnp.pad(x, [(0, 0), (block // 2, block // 2), *[(0, 0)] * (x.ndim - 2)])
+    return jnp.concatenate([_blocks(x[:, :-block], block), _blocks(x[:, block:], block)], axis=1)
 
 
 def attend(
     query: Heads, key: Heads, value: Heads, how: PreparedMask, dropout: Drop, scale: float = 1.0
 ) -> Heads:
-    """Dot-product attention with a float32 softmax. In the plain form, keys may have one head.
+    """Dot-product attention with a float32 softmax. Several heads of queries may share a key's.
 
     `dropout` has the keys' places if all queries share its mask. That mask then drops whole
     values, which needs no bits for the weights and works around any kernel.
     """
-    heads = query.shape[2]
+    rows, tokens, heads, _ = query.shape
+    if how.kernel != "plain" and key.shape[2] < heads:  # The form that `check_kernel` has tried.
+        key, value = (jnp.repeat(x, heads // x.shape[2], axis=2) for x in (key, value))
     on_weights: _OnWeights = dropout
     if dropout.places is not None:
         kept = dropout(jnp.ones((*key.shape[:2], heads), value.dtype))
@@ -78,14 +110,25 @@ def attend(
             value, on_weights = value * kept[..., None], NO_DROPOUT
         else:
             on_weights = functools.partial(jnp.multiply, kept.swapaxes(1, 2)[:, :, None])
+    if not (block := how.block):
+        return _mix(query, key, value, how, on_weights, scale)
+    banded = _blocks(query, block), _bands(key, block), _bands(value, block)
+    return _mix(*banded, how, on_weights, scale).reshape(rows, -1, *query.shape[2:])[:, :tokens]
 
+
+def _mix(
+    query: Heads, key: Heads, value: Heads, how: PreparedMask, on_weights: _OnWeights, scale: float
+) -> Heads:
     if how.kernel == "plain":
         assert how.dense is not None
+        if min(query.shape[1], key.shape[1]) >= _LONG and on_weights is NO_DROPOUT:
+            return _plain_in_parts(query * scale, key, value, how.dense)
         return _plain(query * scale, key, value, how.dense, on_weights)
     assert on_weights is NO_DROPOUT, "A fused call cannot drop single weights."
     if how.kernel == "splash":
-        mask, call = how.mask, functools.partial(_splash, causal=how.mask.causal)
-        rows = mask.queries, mask.keys, mask.branches
+        mask = how.mask
+        call = functools.partial(_splash, causal=mask.causal, window=mask.window)
+        rows = mask.queries, mask.keys, mask.branches, mask.positions
         return on_each_device(call)(query * scale, key, value, *rows)
     call = functools.partial(_fused, scale=scale, implementation=how.kernel)
     return on_each_device(call)(query, key, value, how.dense)
@@ -105,6 +148,19 @@ def _plain(query: Heads, key: Heads, value: Heads, bias: Array, dropout: _OnWeig
     # Dividing last saves a pass over the weights, forward and backward.
     mixed = product(dropout(weights.astype(value.dtype)), value, value.dtype)
     return (mixed / weights.sum(axis=-1, keepdims=True)).astype(value.dtype).swapaxes(1, 2)
+
+
+def _plain_in_parts(query: Heads, key: Heads, value: Heads, bias: Array) -> Heads:
+    def parts(x: Array) -> Array:
+        x = _pad_tokens(x, _QUERIES_AT_ONCE)
+        return x.reshape(len(x), -1, _QUERIES_AT_ONCE, *x.shape[2:]).swapaxes(0, 1)
+
+    @functools.partial(jax.checkpoint, prevent_cse=False)
+    def one(part: tuple[Heads, Array]) -> Heads:
+        return _plain(part[0], key, value, part[1].swapaxes(1, 2), NO_DROPOUT)
+
+    mixed = jax.lax.map(one, (parts(query), parts(bias.swapaxes(1, 2)))).swapaxes(0, 1)
+    return mixed.reshape(len(query), -1, *mixed.shape[3:])[:, : query.shape[1]]
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(2,))
@@ -158,15 +214,18 @@ def _splash(
     queries: Tokens,
     keys: Tokens,
     branches: Tokens | None,
+    positions: Tokens | None,
     causal: bool,
+    window: int | None,
 ) -> Heads:
     from jax.experimental.pallas.ops.tpu import splash_attention as splash
 
     pad = functools.partial(_pad_tokens, multiple=_SPLASH_BLOCK)
-    mask = Mask(pad(queries), pad(keys), causal, branches=jax.tree.map(pad, branches))
+    branches, positions = jax.tree.map(pad, (branches, positions))
+    mask = Mask(pad(queries), pad(keys), causal, None, branches, window, positions)
     heads_first, heads = [pad(x).swapaxes(1, 2) for x in (query, key, value)], query.shape[2]
     make = functools.partial(splash.make_splash_mha_single_device, interpret=_interprets())
-    if branches is None:
+    if branches is None and window is None:
         pairs = mask.queries.shape[1], mask.keys.shape[1]
         fixed = splash.CausalMask(pairs) if causal else splash.FullMask(pairs)
         kernel = make(splash.MultiHeadMask([fixed] * heads))

@@ -30,7 +30,7 @@ def choose_attention(options: ModelConfig, network: NetworkConfig, platform: str
     if insists and options.attention_dropout != "shared" and network != network.with_dropout(0):
         raise UsageError("model.attention=fused needs model.attention_dropout=shared.")
     if kernel == "splash" and family_of(network).attention_bias:
-        _warn_once("A TPU's fused attention takes no position bias, so a T5 uses the plain one.")
+        _warn_once("A TPU's fused attention takes no position bias, so the plain one is used.")
         return "plain"
     depth = network.head_width
     if kernel == "cudnn" and (options.dtype != "bfloat16" or depth % 8 or depth > 128):

@@ -14,15 +14,15 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxuda.data.batches.examples import LABEL
 from jaxuda.data.batches.packing import Packed
-from jaxuda.losses.sequence import sequence_nll
 from jaxuda.models import peft
 from jaxuda.models.attention import Kernel
 from jaxuda.models.dropout import Dropout, dropout_rngs
 from jaxuda.models.families import family_of
-from jaxuda.models.families.family import Activations, NetworkConfig, Vectors
+from jaxuda.models.families.family import Activations, NetworkConfig
 from jaxuda.models.layer_stack import Execution, LayerLoop, unstack_layers
 from jaxuda.models.peft import Params, init_params
-from jaxuda.system.fingerprint import NO_EFFECT, added_field, identity
+from jaxuda.models.pooling import POOLER, Pooling, Vectors
+from jaxuda.system.fingerprint import NO_EFFECT, added_field, fingerprint, identity
 
 ENCODERS, HEADS = "encoders", "heads"  # The parts of a head classifier's parameters.
 
@@ -73,7 +73,8 @@ class TrainableModel:
 @functools.cache
 def weight_shapes(config: NetworkConfig, answers: bool = True) -> Params:
     """Without `answers`, only the weights that read the input: a T5's encoder."""
-    one, other = (jax.ShapeDtypeStruct((1, width), jnp.int32) for width in (1, int(answers)))
+    widths = 1, int(answers and config.language_head)
+    one, other = (jax.ShapeDtypeStruct((1, width), jnp.int32) for width in widths)
     batch = Packed(one, one, other, other, one, {})
     network = family_of(config).network(config)
     return jax.eval_shape(network.init, jax.random.key(0), batch)["params"]
@@ -90,8 +91,8 @@ class PromptModel(TrainableModel):
         examples, choices = batch.answer_lengths.shape
         found = self.activations(frozen, params, batch, key)
         nll = jnp.zeros((examples, choices))
-        if found.logits is not None:
-            nll = sequence_nll(found.logits, batch.answers, batch.answer_segments, nll.size)
+        if found.readout:
+            nll = found.readout.nll(batch.answers, batch.answer_segments, nll.size)
             nll = nll.reshape(examples, choices)
         right = batch.values.get(LABEL, jnp.zeros(examples, jnp.int32))
         return Outputs(found.vectors, -nll, nll[jnp.arange(examples), right], found.layers)
@@ -111,30 +112,50 @@ class Ensemble:
     majority: bool = False  # Whether the heads vote, with probabilities only to break ties.
 
 
+@identity("TrainedHead")
+@dataclass(frozen=True)
+class TrainedHead:
+    """A head that came with a checkpoint. Its checksum stands for its arrays."""
+
+    checksum: str
+    layers: Params = field(compare=False, repr=False)
+
+    @classmethod
+    def of(cls, layers: Params) -> "TrainedHead":
+        return cls(fingerprint(layers), layers)
+
+
 @identity("HeadModel")
 @dataclass(frozen=True)
 class HeadModel(TrainableModel):
     classes: int = 2
     head: Literal["linear", "tanh"] = "linear"
     ensemble: Ensemble = Ensemble()
+    pooling: Pooling = added_field(Pooling(), released=Pooling())
+    first_head: TrainedHead | None = added_field(None, released=None)
 
     def init(self, frozen: Params, seed: int) -> Params:
-        """Encoders that start alike, and random heads."""
+        """Encoders that start alike, and heads that are random unless there is a `first_head`."""
         frozen = unstack_layers(frozen)
         reading = {name: frozen[name] for name in weight_shapes(self.config, answers=False)}
         encoder = init_params(self.peft, reading, seed, self.lora_rank)
         width, readers = self.config.width, self.ensemble.encoders
         sizes = (width, width, self.classes) if self.head == "tanh" else (width, self.classes)
         rng = np.random.default_rng(seed)
+        kept = self.first_head and self.first_head.layers
         return {
             ENCODERS: {str(index): encoder for index in sorted(set(readers))},
-            HEADS: {str(index): init_perceptron(sizes, rng) for index in range(len(readers))},
+            HEADS: {str(i): kept or init_perceptron(sizes, rng) for i in range(len(readers))},
         }
 
     def encode(
         self, frozen: Params, params: Params, batch: Batch, key: Key = None, encoder: int = 0
     ) -> Activations:
-        return self.activations(frozen, params[ENCODERS][str(encoder)], batch, key)
+        found = self.activations(frozen, params[ENCODERS][str(encoder)], batch, key)
+        if self.pooling.mode == POOLER:
+            return found
+        vectors = self.pooling(found.states, batch.input_segments, batch.examples)
+        return found._replace(vectors=vectors)
 
     def logits(
         self, params: Params, vectors: Array, key: Key = None, head: int = 0
@@ -142,17 +163,20 @@ class HeadModel(TrainableModel):
         if key is not None and self.head == "linear":  # As in transformers.
             dropped = Dropout(self.config.dropout).apply({}, vectors, rngs=dropout_rngs(key))
             vectors = jnp.asarray(dropped)
-        return perceptron(params[HEADS][str(head)], vectors, jnp.tanh)
+        scaled = vectors * self.pooling.scale(self.config.width)
+        return perceptron(params[HEADS][str(head)], scaled, jnp.tanh)
 
     def __call__(
         self, frozen: Params, params: Params, batch: Batch, key: Key = None, head: int = 0
     ) -> Outputs:
-        """One head, on its encoder."""
+        """One head, on its encoder. The loss of a batch of masked texts is that of their tokens."""
         keys = (None, None) if key is None else jax.random.split(key)
         found = self.encode(frozen, params, batch, keys[0], self.ensemble.encoders[head])
         logits = self.logits(params, found.vectors, keys[1], head)
         labels = batch.values.get(LABEL, jnp.zeros(len(logits), jnp.int32))
         nll = optax.softmax_cross_entropy_with_integer_labels(logits, labels)
+        if found.readout:
+            nll = found.readout.nll(batch.answers, batch.answer_segments, batch.examples)
         return Outputs(found.vectors, logits, nll, found.layers)
 
     def predict(self, frozen: Params, params: Params, batch: Batch) -> tuple[Array, Array]:

@@ -20,9 +20,12 @@ ROW_AXES = ("data", "fsdp")  # The mesh axes that split a batch's rows.
 
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "relu": jax.nn.relu,
+    "tanh": jnp.tanh,
     "gelu": functools.partial(jax.nn.gelu, approximate=False),
     "gelu_new": functools.partial(jax.nn.gelu, approximate=True),
+    "gelu_pytorch_tanh": functools.partial(jax.nn.gelu, approximate=True),
     "silu": jax.nn.silu,
+    "swish": jax.nn.silu,
 }
 
 
@@ -90,37 +93,18 @@ _scale.defvjp(lambda *given: (_scale(*given), given), _scale_backward)
 Affine = functools.partial(Linear, use_bias=True)
 
 
-def layer_norm(epsilon: float, name: str, dtype: DTypeLike) -> nn.LayerNorm:
-    return nn.LayerNorm(epsilon, dtype=dtype, use_fast_variance=False, name=name)
+class Offsets(nn.Module):
+    """A bias with no matrix of its own."""
+
+    features: int
+
+    @nn.compact
+    def __call__(self) -> Float[Array, "features"]:
+        return self.param("bias", nn.initializers.zeros, (self.features,))
 
 
-def vocabulary_logits(
-    states: States, table: Float[Array, "vocabulary features"]
-) -> Float[Array, "rows width vocabulary"]:
-    """In float32."""
-    return _logits(states, table.astype(states.dtype))
-
-
-@jax.custom_vjp
-def _logits(states: States, table: Array) -> Array:
-    return jnp.einsum("rwd,vd->rwv", states, table, preferred_element_type=jnp.float32)
-
-
-def _logits_backward(saved: tuple[Array, Array], gradient: Array) -> tuple[Array, Array]:
-    """In the states' dtype, as every other product's is."""
-    states, table = saved
-    gradient = gradient.astype(states.dtype)
-    return gradient @ table, jnp.einsum("rwv,rwd->vd", gradient, states)
-
-
-_logits.defvjp(lambda *given: (_logits(*given), given), _logits_backward)
-
-
-def positions_in_segment(segments: Tokens) -> Tokens:
-    """Counts from 0 in each text. Padding is all at 0."""
-    places = jnp.arange(segments.shape[1])
-    opens = segments != jnp.pad(segments[:, :-1], ((0, 0), (1, 0)))
-    return jnp.where(segments > 0, places - jax.lax.cummax(places * opens, axis=1), 0)
+def layer_norm(epsilon: float, name: str, dtype: DTypeLike, bias: bool = True) -> nn.LayerNorm:
+    return nn.LayerNorm(epsilon, dtype=dtype, use_bias=bias, use_fast_variance=False, name=name)
 
 
 def on_each_device(call: Callable[..., Array]) -> Callable[..., Array]:

@@ -16,7 +16,8 @@ from jaxuda.data.text.word_ranking import Ranking, ranking
 from jaxuda.errors import UsageError
 from jaxuda.methods import find_method, plan_for
 from jaxuda.methods.task import Task
-from jaxuda.models.backbone import Backbone, backbone_key, build_classifier
+from jaxuda.models.assembly import build_classifier
+from jaxuda.models.backbone import Backbone, backbone_key
 from jaxuda.reports.embedding_map import check_installed
 from jaxuda.runs.folders import is_trained
 from jaxuda.runs.inputs import Inputs
@@ -71,7 +72,8 @@ def _group(
         form = problem.labels, len(problem.columns) > 1
         model, codec = build_classifier(backbone, config, *form, platform)
         # Tokens and streams are shared by the runs that hold one and the same codec.
-        codec = codecs.setdefault((type(codec), repr(config.prompt), codec.max_length, form), codec)
+        reading = type(codec), repr(config.prompt), codec.frame, codec.max_length
+        codec = codecs.setdefault((*reading, form), codec)
         codec.keep(problem.texts)
         positive = problem.positive_label(config.data.positive_label)
         index = None if positive is None else codec.labels.index(positive)

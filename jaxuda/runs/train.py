@@ -11,8 +11,8 @@ from jax.sharding import Mesh
 
 from jaxuda.config.sweep import Run
 from jaxuda.data.survey import survey
-from jaxuda.data.text.codecs import PromptCodec
 from jaxuda.errors import DivergedError
+from jaxuda.models.assembly import describe_classifier
 from jaxuda.models.backbone import Backbone, abstract_backbone
 from jaxuda.runs.defaults.duration import log_expected_time
 from jaxuda.runs.inputs import Inputs
@@ -95,10 +95,9 @@ def _survey(group: Group, inputs: Inputs) -> dict[Path, dict[str, Any]]:
             known[key] = found = survey(problem, codec)
             for one in found["sources"]:
                 say(logging.INFO, "Rows by label in %s: %s", one["name"], str(one["labels"]))
-            if isinstance(codec, PromptCodec):
-                words = str([*codec.label_words.values()])
-                say(logging.INFO, "Prompt: %r, answered with %s", codec.template, words)
             for warning in found["warnings"]:
                 say(logging.WARNING, "%s", warning)
+        for note in describe_classifier(group.backbone, planned.tasks[0].model, codec):
+            say(logging.INFO, "%s", note)
         surveys[planned.run.folder] = known[key]
     return surveys

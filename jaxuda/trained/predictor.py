@@ -21,10 +21,13 @@ from jaxuda.data.text.codecs import Codec, PromptCodec
 from jaxuda.errors import UsageError
 from jaxuda.evaluation.calibration import probabilities
 from jaxuda.evaluation.predictions import predictions_table
-from jaxuda.models.backbone import Backbone, abstract_backbone, build_classifier
+from jaxuda.models.assembly import build_classifier
+from jaxuda.models.backbone import Backbone, abstract_backbone
 from jaxuda.models.classifiers import Ensemble, HeadModel
-from jaxuda.models.hub import Pretrained
-from jaxuda.models.weight_files import load_params, save_params
+from jaxuda.models.pooling import POOLER
+from jaxuda.models.pretrained.embedder import stored_frame, stored_pooling
+from jaxuda.models.pretrained.hub import Pretrained
+from jaxuda.models.pretrained.weight_files import load_params, save_params
 from jaxuda.system import hosts, run_files
 from jaxuda.system.run_files import Record
 from jaxuda.system.storage import read_json, write_json
@@ -91,10 +94,13 @@ class Predictor:
         codec, model = self.codec, self.trained.model
         description: dict[str, Any] = {"labels": codec.labels, "columns": self.columns}
         description |= {"temperature": self.temperature, "offsets": self.trained.offsets}
+        # The backbone's revision covers neither its chat template nor how its folder pools.
+        description["frame"] = dataclasses.asdict(codec.frame)
         if isinstance(codec, PromptCodec):
             description["prompt"] = {"template": codec.template, "label_words": codec.label_words}
         if isinstance(model, HeadModel):
             description["ensemble"] = dataclasses.asdict(model.ensemble)
+            description |= {"pooling": dataclasses.asdict(model.pooling), "head": model.head}
         hosts.on_first(write_json, folder / _DESCRIPTION, description)
         hosts.on_first(save_params, folder / _PARAMS, to_host(self.trained.params))
         hosts.on_first(write_json, folder / run_files.METRICS, self.metrics)
@@ -106,7 +112,8 @@ def read_predictor(
     """`model` says where the backbone is now. `backbones` may have loaded it already."""
     record, backbones = run_files.read_finished(folder), backbones or Backbones()
     files, mesh = _find_backbone(record, model, backbones), local_mesh(record.config.mesh)
-    abstract = abstract_backbone(files, record.config.model, mesh.devices.flat[0].platform)
+    options = dataclasses.replace(record.config.model, pooling=POOLER)  # The run has its own.
+    abstract = abstract_backbone(files, options, mesh.devices.flat[0].platform)
     backbone = backbones.load(abstract, files, mesh)
     return predictor_in(folder, backbone, mesh, record._replace(model_name=backbone.name))
 
@@ -116,13 +123,17 @@ def predictor_in(folder: Path, backbone: Backbone, mesh: Mesh, record: Record) -
     if options.attention == "fused":  # This device may be of another kind.
         options = dataclasses.replace(options, attention="auto")
     prompt, platform = PromptConfig(**described.get("prompt", {})), jax.default_backend()
+    kind: Any = "prompt" if "prompt" in described else "head"
+    options = dataclasses.replace(options, classifier=kind, keep_head=False)
     config = dataclasses.replace(record.config, model=options, prompt=prompt)
-    model, codec = build_classifier(backbone, config, described["labels"], platform=platform)
+    frame = stored_frame(described) if "frame" in described else None  # 0.1.0 wrote none.
+    model, codec = build_classifier(backbone, config, described["labels"], False, platform, frame)
+    params = load_params(folder / _PARAMS)
     if isinstance(model, HeadModel):
         heads = described["ensemble"]
         ensemble = Ensemble(tuple(heads["encoders"]), tuple(heads["weights"]), heads["majority"])
-        model = dataclasses.replace(model, ensemble=ensemble)
-    params = load_params(folder / _PARAMS)
+        form = {"pooling": stored_pooling(described), "head": described.get("head", model.head)}
+        model = dataclasses.replace(model, ensemble=ensemble, **form)
     # A missing vector would count as untrained, and give wrong answers without a word.
     if jax.tree.map(np.shape, params) != jax.tree.map(np.shape, model.init(backbone.frozen, 0)):
         raise UsageError(f"The parameters in {folder / _PARAMS} do not fit {backbone.name}.")

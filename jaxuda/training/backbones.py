@@ -3,7 +3,7 @@
 import dataclasses
 from typing import TYPE_CHECKING, Any
 
-from jaxuda.models.hub import Pretrained, find_pretrained
+from jaxuda.models.pretrained.hub import Pretrained, find_pretrained
 
 if TYPE_CHECKING:
     from jax.sharding import Mesh
@@ -17,9 +17,11 @@ class Backbones:
         self._weights: dict[tuple[Any, ...], Any] = {}
 
     def find(self, name: str, revision: str = "", weights: bool = True) -> Pretrained:
-        found = self._files.get((name, revision))
+        found = before = self._files.get((name, revision))
         if found is None or (weights and not found.weight_files):
             found = find_pretrained(name, revision, weights)
+            if before and before.revision == found.revision:
+                found.tokenizers.update(before.tokenizers)
             self._files[name, revision] = self._files[name, found.revision] = found
         return found
 

@@ -16,7 +16,7 @@ from jax.sharding import Mesh
 
 from jaxuda.errors import DivergedError, UsageError
 from jaxuda.models.peft import Params
-from jaxuda.models.weight_files import load_params, save_params
+from jaxuda.models.pretrained.weight_files import load_params, save_params
 from jaxuda.system import hosts
 from jaxuda.system.fingerprint import fingerprint
 from jaxuda.system.storage import is_remote, read_json, remove_tree, write_json

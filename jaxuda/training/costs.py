@@ -48,7 +48,10 @@ def forward_flops(config: NetworkConfig, examples: Examples) -> tuple[float, flo
     # Of a query and a key. An answer token sees its input and, on average, half of its answer.
     pairs = (inputs**2).sum(), (answers * (inputs[:, None] + answers / 2)).sum()
     work = _work(config)
-    return 2 * float(np.dot(work.weights, tokens)), 4 * float(np.dot(work.attention, pairs))
+    features, window = work.windowed
+    beyond = np.maximum(inputs - window, 0)
+    attention = np.dot(work.attention, pairs) + features * (inputs**2 - beyond * (beyond - 1)).sum()
+    return 2 * float(np.dot(work.weights, tokens)), 4 * float(attention)
 
 
 @functools.cache

@@ -15,8 +15,8 @@ from jaxuda.config.schema import MeshConfig
 from jaxuda.data.batches.packing import Packed
 from jaxuda.errors import UsageError
 from jaxuda.models.backbone import Backbone, with_weights
-from jaxuda.models.hub import Pretrained
 from jaxuda.models.layers import ROW_AXES
+from jaxuda.models.pretrained.hub import Pretrained
 from jaxuda.system.compile_cache import enable_compile_cache
 
 RUN = "run"

@@ -29,7 +29,7 @@ def test_it_runs(name, shrink, tmp_path):
 
 def test_the_docs_name_every_config_and_map_every_result_of_the_papers():
     page = (ROOT / "docs/reproducing.md").read_text()
-    assert set(re.findall(r"`((?:feuda|cepc|pod)/\w+|quickstart)`", page)) == set(NAMES)
+    assert set(re.findall(r"`((?:feuda|cepc|pod)/\w+|quickstart|families)`", page)) == set(NAMES)
     feuda, cepc = page.split("## CEPC")
     # FEUDA's Table 7 and CEPC's Figure 1 hold no result.
     for text, tables, figures in (

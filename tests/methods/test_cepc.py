@@ -19,9 +19,9 @@ from jaxuda.methods.cepc.objective import RECIPES, Pairing, cepc_loss
 from jaxuda.methods.cepc.plan import cepc
 from jaxuda.methods.cepc.routing import Routing, cost_terms
 from jaxuda.methods.task import Task
-from jaxuda.models.backbone import build_classifier
+from jaxuda.models.assembly import build_classifier
 from jaxuda.models.classifiers import Ensemble
-from jaxuda.models.weight_files import load_params
+from jaxuda.models.pretrained.weight_files import load_params
 from jaxuda.training.inference import Inferred
 from jaxuda.training.stage import Forward, Result
 from tests.support import naive, tiny, tiny_bert

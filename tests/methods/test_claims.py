@@ -14,7 +14,7 @@ from jaxuda.methods import plan_for
 from jaxuda.methods.dann import dann_loss
 from jaxuda.methods.feuda import language_modelling, language_stream
 from jaxuda.methods.task import Task
-from jaxuda.models.backbone import build_classifier
+from jaxuda.models.assembly import build_classifier
 from jaxuda.models.classifiers import perceptron
 from jaxuda.training.stage import Forward, Result
 from jaxuda.training.step import init_state, train_step

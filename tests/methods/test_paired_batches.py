@@ -9,7 +9,7 @@ from jaxuda.data.batches.sampling import Sampler, salts
 from jaxuda.data.domains import Domain
 from jaxuda.methods import plan_for
 from jaxuda.methods.task import Task
-from jaxuda.models.backbone import build_classifier
+from jaxuda.models.assembly import build_classifier
 from tests.support import tiny
 
 ROWS = tiny.reviews("kitchen")[:60]

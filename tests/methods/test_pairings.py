@@ -22,7 +22,7 @@ BACKBONES = {
     "t5 head": ("tiny_folder", "head"),
     "gpt2 head": ("gpt2_folder", "head"),
 }
-ONLY = dict.fromkeys(("feuda", "feuda_joint", "task_vectors"), "prompt")
+ONLY = dict.fromkeys(("feuda", "feuda_joint", "task_vectors", "udalm"), "prompt")
 ONLY |= dict.fromkeys(("m3sda", "mdda", "cepc"), "head")
 HALF = {"mmd", "coral", "jan", "wasserstein"}  # Four in a row, so each tuning meets bfloat16.
 QUICK = {("feuda", "gpt2"), ("task_vectors", "t5"), ("dann", "bert"), ("m3sda", "t5 head")}
@@ -44,8 +44,16 @@ TUNED = [
 ]
 
 
+# An encoder with a head for masked language modelling.
+TUNED += [
+    pytest.param("udalm", "masked", "none"),
+    pytest.param("feuda", "masked", "ia3", marks=pytest.mark.slow),
+    pytest.param("task_vectors", "masked", "lora", marks=pytest.mark.slow),
+]
+
+
 def adapt(request, method, backbone, workdir, **keys):
-    folder, classifier = BACKBONES[backbone]
+    folder, classifier = (BACKBONES | {"masked": ("masked_bert_folder", "head")})[backbone]
     config = {"model.classifier": classifier, "train.batch_size": 4, "mesh.max_devices": 1}
     config |= {"cepc.given_lambdas": [0.1], "data.max_length": 64} | keys
     named = {"model": request.getfixturevalue(folder), "steps": 3, "workdir": workdir}
@@ -83,7 +91,9 @@ def test_any_other_pairing_is_refused_by_name(request, tmp_path, method, backbon
         ("mmd", "t5", {"train.microbatches": 3}, "must divide train.batch_size=4"),
         ("wasserstein", "t5", {"train.microbatches": 4}, "train.batch_size of 8 or more"),
         ("feuda", "t5", {"data.cut_unlabelled": True}, "needs data.shots"),
-        ("self_training", "bert", {"self_training.after_feuda": True}, "needs a T5 or a GPT-2"),
+        ("self_training", "bert", {"self_training.after_feuda": True}, "masked language"),
+        ("feuda", "masked", {"masking.instruction": "Fill:"}, "Unset masking.instruction"),
+        ("mmd", "t5", {"model.pooling": "mean"}, "set model.classifier=head"),
         ("auto", "bert", {"self_training.anchor": {"upp": 0.2}}, "Did you mean 'up'"),
         ("auto", "bert", {"self_training.anchor": {"up": 0.2, "down": 0.3}}, "add up to 0.5"),
         ("source_target", "t5", {"data.best_source": True}, "trains on one source"),

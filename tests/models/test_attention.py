@@ -14,7 +14,7 @@ from jaxuda.models import attention, attention_choice
 from jaxuda.models.attention import Mask, attend, prepare_mask
 from jaxuda.models.attention_choice import check_kernel, choose_attention
 from jaxuda.models.backbone import PRESETS
-from jaxuda.models.dropout import Drop, token_places
+from jaxuda.models.dropout import NO_DROPOUT, Drop, token_places
 from tests.support import tiny, tiny_bert
 from tests.support.compare import relative_error
 
@@ -69,6 +69,30 @@ def test_shared_dropout_drops_the_same_weights_for_every_query(kernel, key_heads
     visible = (segments == segments.T) & np.tri(8, dtype=bool)
     weights = softmax(np.where(visible, logits, -np.inf), axis=-1) * kept[:, None]
     assert relative_error(ours[0, :7], np.einsum("hqk,khd->qhd", weights, value)[:7]) < 1e-5
+
+
+@pytest.mark.usefixtures("interpreted")
+@pytest.mark.parametrize(
+    ("kernel", "width", "window"),
+    [("plain", 45, 3), ("xla", 45, 3), ("plain", 17, 3), ("splash", 45, 3), ("plain", 800, None)],
+)
+def test_a_window_and_a_long_row_with_grouped_queries_follow_the_equation(kernel, width, window):
+    rng = np.random.default_rng(0)
+    segments = np.sort(rng.integers(0, 3, (2, width)))[:, ::-1].copy()
+    query, (key, value) = rng.normal(size=(2, width, 4, 8)), rng.normal(size=(2, 2, width, 2, 8))
+
+    @jax.jit
+    def mixed(*states):
+        how = prepare_mask(kernel, Mask(segments, segments, window=window), 4, "float32")
+        assert bool(how.block) == (width == 45 and kernel != "splash")
+        return attend(*states, how, NO_DROPOUT)
+
+    near = abs(np.arange(width) - np.arange(width)[:, None]) <= (window or width)
+    visible = (segments[:, :, None] == segments[:, None]) & near
+    logits = np.einsum("rqhd,rkhd->rhqk", query, key.repeat(2, axis=2))
+    weights = softmax(np.where(visible[:, None], logits, -np.inf), axis=-1)
+    expected = np.einsum("rhqk,rkhd->rqhd", weights, value.repeat(2, axis=2))
+    assert relative_error(mixed(query, key, value)[segments > 0], expected[segments > 0]) < 1e-5
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from jaxuda.config.schema import ModelConfig
 from jaxuda.data.batches.examples import Examples
 from jaxuda.data.batches.packing import Widths, fill_rows
 from jaxuda.models.backbone import PRESETS, load_backbone
-from jaxuda.models.hub import find_pretrained
+from jaxuda.models.pretrained.hub import find_pretrained
 from tests.support import tiny
 from tests.support.compare import relative_error
 

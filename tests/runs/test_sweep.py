@@ -9,7 +9,7 @@ import pytest
 import jaxuda
 from jaxuda.config.freeze import freeze, override
 from jaxuda.config.sweep import runs_of
-from jaxuda.models.weight_files import load_params
+from jaxuda.models.pretrained.weight_files import load_params
 from jaxuda.training.monitor import Monitor
 from tests.support.compare import change, contents, relative_error
 

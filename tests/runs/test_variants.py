@@ -15,7 +15,7 @@ from jaxuda.data.domains import Domain, pool
 from jaxuda.data.problem import Problem
 from jaxuda.methods import plan_for
 from jaxuda.methods.task import Task
-from jaxuda.models.backbone import build_classifier
+from jaxuda.models.assembly import build_classifier
 from jaxuda.runs.plan import _tasks_for
 from jaxuda.runs.upper_bounds import UPPER_BOUNDS
 from jaxuda.system.fingerprint import fingerprint

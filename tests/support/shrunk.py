@@ -16,8 +16,12 @@ def with_layers(shape, count):
 
 
 def tiny_presets():
-    sizes = {"width": 16, "hidden_width": 24, "heads": 2, "vocabulary": 600}
-    return [(name, dataclasses.replace(with_layers(x, 1), **sizes)) for name, x in PRESETS.items()]
+    def shrunk(shape):
+        sizes = {"width": 16, "hidden_width": 24, "heads": 2, "vocabulary": 600}
+        sizes |= {"key_heads": 1} if hasattr(shape, "key_heads") else {}
+        return dataclasses.replace(with_layers(shape, 1), **sizes)
+
+    return [(name, shrunk(shape)) for name, shape in PRESETS.items()]
 
 
 if __name__ == "__main__":

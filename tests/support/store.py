@@ -66,7 +66,7 @@ def every_method():
     """A config for each method, on each family that it runs on, as a folder of 0.1.0 reads."""
     shared = {"data.source": ["kitchen.csv", "more.csv"], "data.target": "concerts.csv"}
     shared |= ADDED_KEYS
-    heads, prompts = ("cepc", "m3sda", "mdda"), ("feuda", "feuda_joint", "task_vectors")
+    heads, prompts = ("cepc", "m3sda", "mdda"), ("feuda", "feuda_joint", "task_vectors", "udalm")
     configs = {
         f"{method} on {model}": shared | {"method": method, "model.name": model}
         for model, unfit in (("t5", heads), ("gpt2", heads), ("bert", prompts))

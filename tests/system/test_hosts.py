@@ -12,7 +12,7 @@ import pandas as pd
 import pytest
 
 import jaxuda
-from jaxuda.models.weight_files import load_params
+from jaxuda.models.pretrained.weight_files import load_params
 from tests.support import tiny
 from tests.support.compare import change, relative_error
 from tests.support.processes import ROOT

@@ -16,6 +16,10 @@ T5 = transformers.T5Config(d_model=128, d_ff=256, d_kv=16, num_heads=4, **SIZES)
 BERT = transformers.BertConfig(hidden_size=96, intermediate_size=200, **SIZES)
 GPT2 = transformers.GPT2Config(n_embd=192, **SIZES)
 
+LLAMA = transformers.LlamaConfig(
+    hidden_size=192, num_attention_heads=6, num_key_value_heads=2, **SIZES
+)
+
 
 def ids(count):
     return torch.ones((1, count), dtype=torch.long)
@@ -25,6 +29,7 @@ def ids(count):
     ("network", "config", "lengths", "arguments"),
     [
         (transformers.BertModel, BERT, (40, 0), {"input_ids": ids(40)}),
+        (transformers.LlamaForCausalLM, LLAMA, (0, 9), {"input_ids": ids(9)}),
         (transformers.GPT2LMHeadModel, GPT2, (0, 9), {"input_ids": ids(9)}),
         (
             transformers.T5ForConditionalGeneration,

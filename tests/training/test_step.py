@@ -14,7 +14,7 @@ from jaxuda.config.schema import ModelConfig
 from jaxuda.data.batches.sampling import Sampler, Stream
 from jaxuda.methods.source_only import supervised_loss
 from jaxuda.models.backbone import load_backbone
-from jaxuda.models.hub import find_pretrained
+from jaxuda.models.pretrained.hub import find_pretrained
 from jaxuda.training.loop import calls
 from jaxuda.training.sharding import make_mesh, put_weights
 from jaxuda.training.sizing import runs_that_fit, size_step

@@ -11,6 +11,7 @@ from jaxtyping import Int
 from jaxuda.config.templates import Template, escape
 from jaxuda.data.batches.examples import LABEL, PAIR_START, Examples, Ragged, label_indices
 from jaxuda.data.domains import Text, parts, shorten
+from jaxuda.data.text.frames import Frame
 from jaxuda.data.text.tokenizer import Tokenizer
 from jaxuda.errors import UsageError
 
@@ -28,17 +29,25 @@ class Inputs(NamedTuple):
 class Codec(abc.ABC):
     """Turns a task's texts and labels into examples, so a method need not know its classifier."""
 
-    def __init__(self, tokenizer: Tokenizer, labels: Sequence[str], max_length: int) -> None:
+    def __init__(
+        self,
+        tokenizer: Tokenizer,
+        labels: Sequence[str],
+        max_length: int,
+        frame: Frame | None = None,
+    ) -> None:
         self.tokenizer = tokenizer
+        self.frame = frame or tokenizer.frame
         self.labels = tuple(labels)
         self.max_length = max_length
-        self._room = max_length - len(tokenizer.opening + tokenizer.closing)
+        self._room = max_length - len(self.frame.opening + self.frame.closing)
         self._rows: dict[Text, int] = {}
         self._kept = Inputs(Ragged.empty(0), np.zeros((0, 3), int))
 
     def keep(self, texts: Iterable[Text]) -> None:
         """Tokenises these texts now, for every stage and score that will need them."""
-        new = [text for text in dict.fromkeys(texts) if text not in self._rows]
+        if not (new := [text for text in dict.fromkeys(texts) if text not in self._rows]):
+            return
         self._rows |= {text: row for row, text in enumerate(new, start=len(self._rows))}
         (tokens, counts), more = self._kept, self._tokenise(new)
         self._kept = Inputs(Ragged.join([tokens, more.tokens]), np.vstack([counts, more.counts]))
@@ -52,7 +61,8 @@ class Codec(abc.ABC):
     def _tokenise(self, texts: Sequence[Text]) -> Inputs:
         tokenizer, sequences, counts = self.tokenizer, [], []
         for ids, own, truncated in self._encode(texts):
-            sequences.append([*tokenizer.opening, *ids, *tokenizer.closing])
+            # Some models have no opening token, and an input needs one token at least.
+            sequences.append([*self.frame.opening, *ids, *self.frame.closing] or [tokenizer.end])
             counts.append((truncated, len(own), own.count(tokenizer.unknown)))
         return Inputs(Ragged.of(sequences), np.array(counts, int).reshape(-1, 3))
 
@@ -82,21 +92,24 @@ class PromptCodec(Codec):
         label_words: Mapping[str, str],
         max_length: int,
         pairs: bool = False,
+        frame: Frame | None = None,
     ) -> None:
         if strangers := [label for label in label_words if label not in labels]:
             raise UsageError(
                 f"prompt.label_words names {strangers[0]!r}, which is no label of the source. "
                 f"Its labels are {list(labels)}."
             )
-        super().__init__(tokenizer, labels, max_length)
+        super().__init__(tokenizer, labels, max_length, frame)
         self.label_words = {label: label_words.get(label, label) for label in labels}
         # A final space belongs to the answer's first token.
         self.template = (template or self._default_template(pairs)).rstrip(" ")
         self._template = Template(self.template)
+        self._template.wrap(self.frame.before, self.frame.after)
         self.pieces = self._template.pieces
         self.answers = self._answers()
         bare, _ = self._template.fill([" "] * len(self._template.names))
         if (own := len(tokenizer.ids(bare))) >= self._room:
+            own += len(self.frame.opening + self.frame.closing)
             raise UsageError(
                 f"The prompt {self.template!r} takes {own} tokens, which leaves no room for text "
                 f"in data.max_length={max_length}. Raise that, or shorten prompt.template."
@@ -139,10 +152,8 @@ class PromptCodec(Codec):
 
     def _answers(self) -> Ragged:
         owners: dict[tuple[int, ...], str] = {}
-        # To GPT-2, a word after a space is another token than the word alone.
-        space = "" if self.template[-1].isspace() else " "
         spelt = {
-            label: tuple(self.tokenizer.ids(space + word.strip())) if word.strip() else ()
+            label: self._spell(word.strip()) if word.strip() else ()
             for label, word in self.label_words.items()
         }
         if lost := [
@@ -160,7 +171,16 @@ class PromptCodec(Codec):
                     f"model, so it cannot tell them apart. {_GIVE_WORDS}"
                 )
             owners[ids] = label
-        return Ragged.of([(*ids, self.tokenizer.end) for ids in owners])
+        end = (self.frame.reply or self.tokenizer).end
+        return Ragged.of([(*ids, end) for ids in owners])
+
+    def _spell(self, word: str) -> tuple[int, ...]:
+        """A word after a space is another token than the word alone."""
+        if not (reply := self.frame.reply):
+            return tuple(self.tokenizer.ids(word if self.template[-1].isspace() else f" {word}"))
+        texts = reply.context, reply.context + reply.gap + word, reply.gap + word
+        context, whole, alone = self.tokenizer.sequences(texts)
+        return tuple(whole[len(context) :] if whole[: len(context)] == context else alone)
 
     def _default_template(self, pairs: bool) -> str:
         *others, last = list(self.label_words.values())
@@ -184,13 +204,20 @@ class HeadCodec(Codec):
     """The text or the pair alone, and its label as a number. A head scores every class anyway."""
 
     def _encode(self, texts: Sequence[Text]) -> Iterator[tuple[list[int], list[int], bool]]:
-        columns = [self.tokenizer.sequences(x) for x in zip(*map(parts, texts), strict=True)]
-        room = self._room - (len(columns) - 1)
+        columns = [self._column(*x) for x in enumerate(zip(*map(parts, texts), strict=True))]
+        separator = self.tokenizer.separator
+        room = self._room - len(separator) * (len(columns) - 1)
         for row in zip(*columns, strict=True):
             lengths, ids = list(map(len, row)), []
             for part, kept in zip(row, shorten(lengths, room), strict=True):
-                ids += [*part[:kept], self.tokenizer.end]
-            yield ids[:-1], [token for part in row for token in part], sum(lengths) > room
+                ids += [*separator, *part[:kept]]
+            own = [token for part in row for token in part]
+            yield ids[len(separator) :], own, sum(lengths) > room
+
+    def _column(self, place: int, texts: Sequence[str]) -> list[list[int]]:
+        if self.frame.before and not place:
+            texts = [self.frame.before + text for text in texts]
+        return self.tokenizer.sequences([*map(str.lower, texts)] if self.frame.lowercase else texts)
 
     def labelled(
         self, texts: Sequence[Text], labels: Sequence[str], scores: bool = False

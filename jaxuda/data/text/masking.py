@@ -164,8 +164,9 @@ def _markers(
 
 def next_token_examples(texts: Sequence[str], tokenizer: Tokenizer, max_length: int) -> Examples:
     """The input is the opening token, and the answer the text. One that is cut has no end token."""
-    room = max_length - len(tokenizer.opening)
+    opening = tokenizer.opening or (tokenizer.end,)  # In pretraining, it parts the documents.
+    room = max_length - len(opening)
     answers = [[*ids, tokenizer.end][:room] for ids in tokenizer.sequences(texts) if ids]
     if not answers:
         raise UsageError("No text has a token to predict: they are all empty.")
-    return Examples(Ragged.of([tokenizer.opening] * len(answers)), Ragged.of(answers))
+    return Examples(Ragged.of([opening] * len(answers)), Ragged.of(answers))

@@ -1,26 +1,22 @@
-"""Text to token ids, with the tokenizer that transformers loads for a model's folder."""
+"""Text to token ids. tokenizer_files.py loads a model's tokenizer."""
 
-import contextlib
+import functools
 import json
-import logging
-import os
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import tokenizers
 from tokenizers import models, pre_tokenizers
 
+from jaxuda.data.text.frames import Frame, chat_frame
 from jaxuda.errors import UsageError
-from jaxuda.system.storage import read_json
-
-logger = logging.getLogger(__name__)
 
 _WORD_START = "▁"
 _SENTINELS = [f"<extra_id_{n}>" for n in range(100)]
+_MASKS = "[MASK]", "<mask>"
 _CONTROL = re.compile(r"<pad>|</s>|<unk>|▁?<extra_id_\d+>")
 _PIECE = re.compile(r"\w{1,7}|\S")
 
@@ -33,30 +29,42 @@ class TokenizerSpec(NamedTuple):
     closes: bool
     end: str | None = None  # The token for both. By default, the tokenizer's own pair.
     splits_at_spaces: bool = False  # As T5's class does, whatever its tokenizer.json says.
+    separators: int = 1  # The end tokens between the two texts of a pair.
+    # Whether each model has an opening and an end token of its own, and perhaps a chat template.
+    varies: bool = False
 
 
 class Tokenizer:
     """No text gives a control token: `</s>` in a review stays text.
 
     Attributes:
-        opening, closing: the ids that go before an input, and after it.
-        end: the id that ends an answer, and parts the two texts of a pair.
+        opening, closing: the ids that the family puts before an input, and after it.
+        own_frame: those that the tokenizer itself puts there.
+        end: the id that ends an answer. `separator` parts the two texts of a pair.
         sentinels, starts_word: T5's blanks, and which ids begin a word, for masking.
+        mask, ordinary: an encoder's blank, and the ids that are no control tokens.
     """
 
-    def __init__(self, backend: tokenizers.Tokenizer, spec: TokenizerSpec) -> None:
+    def __init__(
+        self,
+        backend: tokenizers.Tokenizer,
+        spec: TokenizerSpec,
+        end: int | None = None,
+        chatting: Any = None,
+    ) -> None:
+        """If the spec `varies`, it needs the `end`, and transformers' tokenizer for any chat."""
         backend.no_padding()
         backend.no_truncation()
-        ids = backend.get_vocab()
-        start, self.end = (ids[spec.end],) * 2 if spec.end else backend.encode("").ids
-        self.opening, self.closing = (start,) * spec.opens, (self.end,) * spec.closes
+        ids, self.own_frame, self._chatting = backend.get_vocab(), _own_frame(backend), chatting
+        if end is None:
+            start, end = (ids[spec.end],) * 2 if spec.end else backend.encode("").ids
+            self.opening = (start,) * spec.opens
+        else:
+            self.opening = self.own_frame.opening
         self.unknown = ids.get(getattr(backend.model, "unk_token", None) or "<unk>")
-        found = (ids.get(name, ids.get(_WORD_START + name)) for name in _SENTINELS)
-        self.sentinels = [index for index in found if index is not None]
-        pieces = (backend.id_to_token(index) or "" for index in range(max(ids.values()) + 1))
-        self.starts_word = np.array([piece.startswith(_WORD_START) for piece in pieces])
-
         special = {i for i, token in backend.get_added_tokens_decoder().items() if token.special}
+        self._know(ids, special, spec, end)
+
         if spec.splits_at_spaces:
             splitters = [pre_tokenizers.WhitespaceSplit(), pre_tokenizers.Metaspace(_WORD_START)]
             backend.pre_tokenizer = pre_tokenizers.Sequence(splitters)
@@ -64,8 +72,34 @@ class Tokenizer:
         backend.post_processor = None  # GPT-2's would trim a token's offsets to nothing.
         self.backend = _without_control_pieces(backend)
         self.backend.encode_special_tokens = True
+
+    def _know(self, ids: dict[str, int], special: set[int], spec: TokenizerSpec, end: int) -> None:
+        self.end, self.closing, self.separator = end, (end,) * spec.closes, (end,) * spec.separators
+        found = (ids.get(name, ids.get(_WORD_START + name)) for name in _SENTINELS)
+        self.sentinels = [index for index in found if index is not None]
+        self.mask = next((ids[name] for name in _MASKS if ids.get(name) in special), None)
+        self.starts_word = np.zeros(max(ids.values()) + 1, bool)
+        self.starts_word[[i for piece, i in ids.items() if piece.startswith(_WORD_START)]] = True
+        self.ordinary = np.array(sorted(set(ids.values()) - special), np.int32)
         # Settings may add a padding token that the model lacks, and that no text gives.
-        self.size = max(self.end, *self.sentinels, *set(ids.values()) - special) + 1
+        self.size = max(end, *self.opening, *self.sentinels, int(self.ordinary[-1])) + 1
+
+    @property
+    def frame(self) -> Frame:
+        return Frame(self.opening, self.closing)
+
+    @functools.cached_property
+    def chat(self) -> Frame | None:
+        """A user's turn, if it has a chat template."""
+        if not getattr(self._chatting, "chat_template", None):
+            return None
+        try:
+            return chat_frame(self._chatting, self.end)
+        except Exception as error:  # A template may raise anything.
+            raise UsageError(
+                f"The model's chat template cannot ask one question ({error!r}). "
+                "To prompt it with plain text, set prompt.chat=false."
+            ) from error
 
     def encode(self, texts: Sequence[str]) -> list[tokenizers.Encoding]:
         """Each text's `ids` and character `offsets`, with no opening or closing."""
@@ -77,6 +111,31 @@ class Tokenizer:
 
     def ids(self, text: str) -> list[int]:
         return self.sequences([text])[0]
+
+
+class PythonTokenizer(Tokenizer):
+    """An encoder's that has no compiled form, such as one that splits words with MeCab."""
+
+    def __init__(self, loaded: Any, spec: TokenizerSpec) -> None:
+        start, end = loaded("").input_ids
+        self.backend, self._loaded, self._chatting = None, loaded, None
+        self.opening, self.unknown = (start,), loaded.unk_token_id
+        self._control = set(loaded.all_special_ids)
+        self._know(loaded.get_vocab(), self._control, spec, end)
+        self.own_frame = self.frame
+
+    def encode(self, texts: Sequence[str]) -> list[tokenizers.Encoding]:
+        raise UsageError("This tokenizer cannot say where its tokens lie. Unset masking.words.")
+
+    def sequences(self, texts: Sequence[str]) -> list[list[int]]:
+        each = (self._loaded.encode(x, add_special_tokens=False, verbose=False) for x in texts)
+        return [[self.unknown if i in self._control else i for i in ids] for ids in each]
+
+
+def _own_frame(backend: tokenizers.Tokenizer) -> Frame:
+    found = backend.encode("a")
+    own = [place for place, text in enumerate(found.sequence_ids) if text is not None] or [0]
+    return Frame(tuple(found.ids[: own[0]]), tuple(found.ids[own[-1] + 1 :]))
 
 
 def _without_control_pieces(backend: tokenizers.Tokenizer) -> tokenizers.Tokenizer:
@@ -93,28 +152,6 @@ def _without_control_pieces(backend: tokenizers.Tokenizer) -> tokenizers.Tokeniz
     return tokenizers.Tokenizer.from_str(json.dumps(whole))
 
 
-def load_tokenizer(folder: Path, spec: TokenizerSpec, json_alone: bool = False) -> Tokenizer:
-    """It runs no code from the folder. With `json_alone`, no settings overrule a tokenizer.json."""
-    os.environ.setdefault("TRANSFORMERS_NO_ADVISORY_WARNINGS", "1")  # That PyTorch is missing.
-    whole, settings = folder / "tokenizer.json", folder / "tokenizer_config.json"
-    # With no settings but its class, that class's defaults would lowercase a cased BERT.
-    json_alone |= not settings.is_file() or len(read_json(settings)) < 2
-    options = {"local_files_only": True, "trust_remote_code": False}
-    try:
-        if json_alone and whole.is_file():
-            return Tokenizer(tokenizers.Tokenizer.from_file(str(whole)), spec)
-        import transformers  # Late, as it takes seconds.
-
-        with contextlib.suppress(ImportError):  # A word splitter in Python, such as MeCab.
-            if (loaded := transformers.AutoTokenizer.from_pretrained(folder, **options)).is_fast:
-                return Tokenizer(loaded.backend_tokenizer, spec)
-        logger.warning("The tokenizer in %s runs only in Python. A usual one replaces it.", folder)
-        loaded = getattr(transformers, spec.usual_class).from_pretrained(folder, **options)
-        return Tokenizer(loaded.backend_tokenizer, spec)
-    except Exception as error:  # transformers and tokenizers share no narrower type.
-        raise UsageError(f"Cannot read the tokenizer in {folder}: {error!r}") from error
-
-
 def approximate_tokenizer(spec: TokenizerSpec, texts: Iterable[str], size: int) -> Tokenizer:
     """To estimate lengths with no network. It has a token for each sign or up to seven letters."""
     words = Counter(word for text in texts for word in text.split())
@@ -122,7 +159,9 @@ def approximate_tokenizer(spec: TokenizerSpec, texts: Iterable[str], size: int) 
     for word, count in words.items():
         first, *rest = _PIECE.findall(word)
         common.update(dict.fromkeys((_WORD_START + first, *rest), count))
-    first_pieces = "<pad>", "</s>", "<unk>", *_SENTINELS, *sorted({_WORD_START, *"".join(words)})
+    control = "<pad>", "</s>", "<unk>", "<mask>"
+    first_pieces = *control, *_SENTINELS, *sorted({_WORD_START, *"".join(words)})
     pieces = [*dict.fromkeys([*first_pieces, *(piece for piece, _ in common.most_common())])]
     backend = tokenizers.Tokenizer(models.Unigram([(piece, -1.0) for piece in pieces[:size]], 2))
+    backend.add_special_tokens(list(control))
     return Tokenizer(backend, spec._replace(end="</s>", splits_at_spaces=True))

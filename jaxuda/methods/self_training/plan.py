@@ -11,14 +11,12 @@ from jaxtyping import Int
 from jaxuda.data.batches.examples import mix_of
 from jaxuda.data.batches.sampling import class_balanced
 from jaxuda.data.domains import pool
-from jaxuda.errors import UsageError
 from jaxuda.methods.feuda import both_phases
 from jaxuda.methods.self_training import class_mix
 from jaxuda.methods.self_training.class_mix import Mix, Scores
 from jaxuda.methods.self_training.sample import Sample, Scored, draw_sample
 from jaxuda.methods.source_only import classification, supervised_loss
 from jaxuda.methods.task import Task
-from jaxuda.models.classifiers import PromptModel
 from jaxuda.training.stage import Plan, Steps, Trained
 
 logger = logging.getLogger(__name__)
@@ -48,8 +46,6 @@ def self_training(task: Task) -> Plan:
 
 def check_and_anchor(task: Task) -> Mix:
     config, labels = task.config.self_training, task.codec.labels
-    if config.after_feuda and not isinstance(task.model, PromptModel):
-        raise UsageError("self_training.after_feuda needs a T5 or a GPT-2 that answers a prompt.")
     source = mix_of(task.label_indices(pool(task.sources)), len(labels))
     return class_mix.anchor_mix(source, labels, config.anchor)
 

@@ -1,8 +1,9 @@
-"""BERT (Devlin et al. 2019) on packed rows."""
+"""BERT (Devlin et al. 2019) on packed rows. bert_variants.py has those that differ a little."""
 
+import re
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Self
 
 import flax.linen as nn
 import jax.numpy as jnp
@@ -19,8 +20,10 @@ from jaxuda.models.dropout import Dropout, Places
 from jaxuda.models.families import family
 from jaxuda.models.families.family import Activations, NetworkConfig, TorchClass, TreePath
 from jaxuda.models.layer_stack import Execution
-from jaxuda.models.layers import ACTIVATIONS, Affine, States, layer_norm, positions_in_segment
-from jaxuda.system.fingerprint import identity
+from jaxuda.models.layers import ACTIVATIONS, Affine, Offsets, States, layer_norm
+from jaxuda.models.positions import positions_in_segment, relative_bias
+from jaxuda.models.vocabulary import Readout, marked_states, unmarked
+from jaxuda.system.fingerprint import NO_EFFECT, added_field, identity
 
 
 @identity("BertConfig")
@@ -39,30 +42,41 @@ class BertConfig(NetworkConfig):
     epsilon: float = 1e-12
     dropout: float = 0.1
     attention_dropout: float = 0.1
+    first_position: int = added_field(0, released=0)  # The row of a text's first token.
+    buckets: int = added_field(0, released=0)  # Of a bias by distance, as in T5.
+    language_head: bool = family.language_head(False)
+    tied_output: bool = field(default=True, metadata=NO_EFFECT)
+
+    marks_pairs: ClassVar[bool] = True  # Whether a pair's second text has the second token type.
+    drops_attention_output: ClassVar[bool] = True
+    pooler_activation: ClassVar[str] = "tanh"
+    language_activation: ClassVar[str | None] = None  # If it is not that of the layers.
+    keys: ClassVar[Mapping[str, str]] = {
+        "width": "hidden_size",
+        "hidden_width": "intermediate_size",
+        "heads": "num_attention_heads",
+        "layers": "num_hidden_layers",
+        "vocabulary": "vocab_size",
+        "positions": "max_position_embeddings",
+        "token_types": "type_vocab_size",
+        "activation": "hidden_act",
+        "epsilon": "layer_norm_eps",
+        "dropout": "hidden_dropout_prob",
+        "attention_dropout": "attention_probs_dropout_prob",
+        "tied_output": "tie_word_embeddings",
+    }
 
     @classmethod
-    def from_hugging_face(cls, raw: Mapping[str, Any]) -> "BertConfig":
+    def from_hugging_face(cls, raw: Mapping[str, Any]) -> Self:
         if raw.get("position_embedding_type", "absolute") != "absolute" or raw.get("is_decoder"):
-            raise UsageError("Only a BERT encoder with absolute positions can be used.")
-        return cls(**{ours: raw[theirs] for ours, theirs in _KEYS.items() if theirs in raw})
+            raise UsageError("Only an encoder with absolute positions can be used.")
+        return cls(**family.given_fields(raw, cls.keys))
 
 
-_KEYS = {
-    "width": "hidden_size",
-    "hidden_width": "intermediate_size",
-    "heads": "num_attention_heads",
-    "layers": "num_hidden_layers",
-    "vocabulary": "vocab_size",
-    "positions": "max_position_embeddings",
-    "token_types": "type_vocab_size",
-    "activation": "hidden_act",
-    "epsilon": "layer_norm_eps",
-    "dropout": "hidden_dropout_prob",
-    "attention_dropout": "attention_probs_dropout_prob",
-}
-
+LARGE: dict[str, Any] = {"width": 1024, "hidden_width": 4096, "heads": 16, "layers": 24}
 _PRESETS = {
-    "google-bert/bert-base-uncased": BertConfig(),
+    "google-bert/bert-base-uncased": BertConfig(language_head=True),
+    "google-bert/bert-large-uncased": BertConfig(**LARGE, language_head=True),
     "sentence-transformers/all-MiniLM-L6-v2": BertConfig(width=384, hidden_width=1536, layers=6),
 }
 
@@ -89,7 +103,7 @@ class Layer(nn.Module):
         norms = [layer_norm(c.epsilon, f"{n}_norm", x.dtype) for n in ("attention", "feed_forward")]
 
         def finish(x: Array, mixed: Array, dropout: Dropout) -> Array:
-            x = norms[0](x + dropout(o(mixed)))
+            x = norms[0](x + (dropout(o(mixed)) if c.drops_attention_output else o(mixed)))
             return norms[1](x + dropout(wo(wi(x), before=ACTIVATIONS[c.activation])))
 
         states = finish(x, mixed, dropout)
@@ -109,29 +123,48 @@ class Bert(nn.Module):
         c, segments = self.config, batch.input_segments
         positions = positions_in_segment(segments)
         places, repeat = self.execution.places(segments, positions), self.execution.repeat
-        types = nn.Embed(c.token_types, c.width, name="token_types").embedding
-        kind = types[0]
-        if PAIR_START in batch.values and c.token_types > 1:
-            is_second = positions >= jnp.asarray(batch.values[PAIR_START])[segments - 1]
-            kind = jnp.where(is_second[..., None], types[1], kind)
-        x = (
-            nn.Embed(c.vocabulary, c.width, name="words")(batch.inputs)
-            + nn.Embed(c.positions, c.width, name="positions")(positions)
-            + kind
-        ).astype(self.execution.dtype)
+        words = nn.Embed(c.vocabulary, c.width, name="words")
+        by_position = nn.Embed(c.first_position + c.positions, c.width, name="positions")
+        x = words(unmarked(batch.inputs)) + by_position(c.first_position + positions)
+        if c.token_types:
+            x += self._token_types(batch, positions)
+        x = x.astype(self.execution.dtype)
         x = Dropout(c.dropout, places)(layer_norm(c.epsilon, "embedding_norm", x.dtype)(x))
 
-        how = self.execution.prepare_mask(Mask(segments, segments), c.heads)
+        mask = Mask(segments, segments)
+        if c.buckets:
+            table = nn.Embed(c.buckets, c.heads, name="position_bias").embedding
+            # transformers takes these two numbers, whatever the config says.
+            mask = mask._replace(bias=relative_bias(table, x.shape[1], 32, 128, causal=False))
+        how = self.execution.prepare_mask(mask, c.heads)
         layer, indices = Layer(c, batch.examples, parent=None), range(c.layers)
         states = [x, *repeat(self, layer, indices[:-1], x, how, places)]
         openers = jnp.where(positions == 0, segments, 0)
         [(x, first)] = repeat(self, layer, indices[-1:], states[-1], how, places, openers)
         layers = [segment_mean(one, segments, batch.examples) for one in (*states[1:], x)]
-        pooled = jnp.tanh(Affine(c.width, name="pooler")(jnp.asarray(first, jnp.float32)))
-        return Activations(x, tuple(layers), pooled)
+        pooled = Affine(c.width, name="pooler")(jnp.asarray(first, jnp.float32))
+        found = Activations(x, tuple(layers), ACTIVATIONS[c.pooler_activation](pooled))
+        if not batch.answers.size:
+            return found
+
+        x = marked_states(batch.inputs, x, batch.answers.shape[1])
+        x = Affine(c.width, name="language_dense")(x)
+        x = ACTIVATIONS[c.language_activation or c.activation](x)
+        x = layer_norm(c.epsilon, "language_norm", x.dtype)(x)
+        output = words if c.tied_output else nn.Embed(c.vocabulary, c.width, name="output")
+        bias = Offsets(c.vocabulary, name="output_bias")()
+        return found._replace(readout=Readout(x, output.embedding, bias))
+
+    def _token_types(self, batch: Packed[Array], positions: Array) -> Array:
+        c = self.config
+        types = nn.Embed(c.token_types, c.width, name="token_types").embedding
+        if not (PAIR_START in batch.values and c.token_types > 1 and c.marks_pairs):
+            return types[0]
+        is_second = positions >= jnp.asarray(batch.values[PAIR_START])[batch.input_segments - 1]
+        return jnp.where(is_second[..., None], types[1], types[0])
 
 
-_MODULES = {
+MODULES = {
     "words": "embeddings.word_embeddings",
     "positions": "embeddings.position_embeddings",
     "token_types": "embeddings.token_type_embeddings",
@@ -145,28 +178,30 @@ _MODULES = {
     "wo": "output.dense",
     "feed_forward_norm": "output.LayerNorm",
     "pooler": "pooler.dense",
+    "language_dense": "cls.predictions.transform.dense",
+    "language_norm": "cls.predictions.transform.LayerNorm",
+    "output": "cls.predictions.decoder",
+    "output_bias": "cls.predictions.decoder",
 }
+hugging_face_name = family.named_by(MODULES, "encoder.layer")
 
 
-def hugging_face_name(path: TreePath) -> str:
-    *layer, module, leaf = path
-    prefix = f"encoder.{layer[0].replace('_', '.')}." if layer else ""
-    return f"{prefix}{_MODULES[module]}.{'bias' if leaf == 'bias' else 'weight'}"
+def modern_name(name: str, prefix: str = "bert.") -> str:
+    name = name.removeprefix(prefix).replace(".gamma", ".weight").replace(".beta", ".bias")
+    # The output's bias has two names, and a file may have either.
+    return re.sub(r"^(cls\.predictions|lm_head)\.bias", r"\1.decoder.bias", name)
 
 
-def _modern_name(name: str) -> str:
-    return name.removeprefix("bert.").replace(".gamma", ".weight").replace(".beta", ".bias")
-
-
-def _missing_weights(raw: Mapping[str, Any], _: family.Weights) -> dict[TreePath, np.ndarray]:
+def _missing_weights(raw: Mapping[str, Any], found: family.Weights) -> dict[TreePath, np.ndarray]:
     """Masked-language and tagging checkpoints have no pooler. The identity keeps [CLS] as it is."""
-    width = BertConfig.from_hugging_face(raw).width
+    width = raw.get("hidden_size") or raw.get("dim") or BertConfig.width
     return {("pooler", "kernel"): np.eye(width), ("pooler", "bias"): np.zeros(width)}
 
 
 def _work(config: BertConfig, matrices: family.Weights) -> family.Work:
-    layers = sum(size for path, size in matrices.items() if path[0] != "pooler")
-    return family.Work((layers, 0, 0), (config.width * config.layers, 0))
+    layers = sum(size for path, size in matrices.items() if path[0].startswith("layer_"))
+    answer = config.width * (config.width + config.vocabulary)
+    return family.Work((layers, 0, answer), (config.width * config.layers, 0))
 
 
 def _tuning(config: BertConfig, peft: str | None) -> dict[str, Any]:
@@ -181,16 +216,19 @@ FAMILY = family.Family(
     network=Bert,
     presets=_PRESETS,
     tokenizer=TokenizerSpec("BertTokenizer", opens=True, closes=True),
-    language_objective=None,
+    language_objective="masked tokens",
     work=_work,
     export=family.Export(
         peft_targets=(r".*(key|value)", r".*\d\.output\.dense", r".*(query|value)"),
         encoder=TorchClass("BertModel"),
-        classifier=TorchClass("BertForSequenceClassification", "bert.", "SEQ_CLS"),
+        classifier=TorchClass(
+            "BertForSequenceClassification", "bert.", "SEQ_CLS", {"head": "classifier"}
+        ),
+        vector=lambda config: {"mode": "pooler"},
     ),
     tuning=_tuning,
     hugging_face_name=hugging_face_name,
-    modern_name=_modern_name,
+    modern_name=modern_name,
     missing_weights=_missing_weights,
-    last_layer_apart=True,  # It also runs on each text's first token alone.
+    looped=slice(-1),  # The last also runs on each text's first token alone.
 )

@@ -1,8 +1,4 @@
-"""GPT-2 (Radford et al. 2019) on packed rows.
-
-A row is its inputs, then its answers. An answer continues its input and sees no other answer, so
-an input is read once for all of its labels.
-"""
+"""GPT-2 (Radford et al. 2019) on packed rows."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -16,12 +12,14 @@ from jaxuda.data.batches.packing import Packed
 from jaxuda.data.text.tokenizer import TokenizerSpec
 from jaxuda.errors import UsageError
 from jaxuda.losses.sequence import segment_mean
-from jaxuda.models.attention import Mask, PreparedMask, attend
+from jaxuda.models.attention import PreparedMask, attend
 from jaxuda.models.dropout import Dropout, Places
 from jaxuda.models.families import family
-from jaxuda.models.families.family import Activations, NetworkConfig, TorchClass, TreePath
+from jaxuda.models.families.family import Activations, NetworkConfig, TorchClass
 from jaxuda.models.layer_stack import Execution
-from jaxuda.models.layers import ACTIVATIONS, Affine, States, layer_norm, vocabulary_logits
+from jaxuda.models.layers import ACTIVATIONS, Affine, States, layer_norm
+from jaxuda.models.positions import CausalRows
+from jaxuda.models.vocabulary import Readout, states_at
 from jaxuda.system.fingerprint import identity
 
 
@@ -41,13 +39,14 @@ class Gpt2Config(NetworkConfig):
     dropout: float = 0.1
     embedding_dropout: float = 0.1
     attention_dropout: float = 0.1
+    language_head: bool = family.language_head(True)
 
     @classmethod
     def from_hugging_face(cls, raw: Mapping[str, Any]) -> "Gpt2Config":
         for key, usual in _ONLY_AS_USUAL.items():
             if raw.get(key, usual) != usual:
                 raise UsageError(f"A GPT-2 with {key}={raw[key]} cannot be used.")
-        fields = {ours: raw[theirs] for ours, theirs in _KEYS.items() if theirs in raw}
+        fields = family.given_fields(raw, _KEYS)
         return cls(**fields, hidden_width=raw.get("n_inner") or 4 * raw.get("n_embd", cls.width))
 
 
@@ -95,15 +94,6 @@ class Layer(nn.Module):
         return x + dropout(Affine(c.width, name="wo")(hidden, before=ACTIVATIONS[c.activation]))
 
 
-def _mask(batch: Packed[Array]) -> Mask:
-    """A token sees itself and what precedes it, in its input and its answer."""
-    owners = jnp.hstack([batch.input_segments, batch.answer_owners])
-    if batch.answer_lengths.shape[1] == 1:
-        return Mask(owners, owners, causal=True)
-    answers = jnp.hstack([jnp.zeros_like(batch.input_segments), batch.answer_segments])
-    return Mask(owners, owners, causal=True, branches=answers)
-
-
 class Gpt2(nn.Module):
     config: Gpt2Config
     execution: Execution = Execution()
@@ -111,14 +101,10 @@ class Gpt2(nn.Module):
     @nn.compact
     def __call__(self, batch: Packed[Array]) -> Activations:
         c, split = self.config, batch.inputs.shape[1]
-        mask = _mask(batch)
-        visible = mask.visible() & (mask.keys[:, None] > 0)
-        positions = jnp.maximum(visible.sum(axis=2) - 1, 0)
-        # Answers count down, so that none has an input's number.
-        sequences = jnp.hstack([batch.input_segments, -batch.answer_segments])
+        tokens, mask, positions, sequences, previous = CausalRows.of(batch)
         places = self.execution.places(sequences, positions)
         words = nn.Embed(c.vocabulary, c.width, name="words")
-        x = words(jnp.hstack([batch.inputs, batch.answers]))
+        x = words(tokens)
         x += nn.Embed(c.positions, c.width, name="positions")(positions)
         x = Dropout(c.embedding_dropout, places)(x.astype(self.execution.dtype))
 
@@ -133,9 +119,7 @@ class Gpt2(nn.Module):
         found = Activations(x[:, :split], layers, layers[-1])
         if not batch.answers.size:
             return found
-        previous = visible[:, split:] & (positions[:, split:, None] == positions[:, None] + 1)
-        before = jnp.einsum("rak,rkd->rad", previous.astype(x.dtype), x, precision="highest")
-        return found._replace(logits=vocabulary_logits(before, words.embedding))
+        return found._replace(readout=Readout(states_at(previous, x), words.embedding))
 
 
 _MODULES = {
@@ -151,10 +135,7 @@ _MODULES = {
 }
 
 
-def hugging_face_name(path: TreePath) -> str:
-    *layer, module, leaf = path
-    prefix = f"h.{layer[0].removeprefix('layer_')}." if layer else ""
-    return f"{prefix}{_MODULES[module]}.{'bias' if leaf == 'bias' else 'weight'}"
+hugging_face_name = family.named_by(_MODULES, "h")
 
 
 def _work(config: Gpt2Config, matrices: family.Weights) -> family.Work:
@@ -180,6 +161,7 @@ FAMILY = family.Family(
         peft_targets=(r".*c_attn", r".*mlp\.c_proj", r".*c_attn"),
         encoder=TorchClass("GPT2Model"),
         language_model=TorchClass("GPT2LMHeadModel", "transformer.", "CAUSAL_LM"),
+        vector=lambda config: {"mode": "mean", "skip": 1},
     ),
     tuning=_tuning,
     hugging_face_name=hugging_face_name,

@@ -1,6 +1,5 @@
 """T5 (Raffel et al. 2020) on packed rows: the original, v1.1, Flan-T5 and T0."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -8,7 +7,7 @@ from typing import Any, NamedTuple
 import flax.linen as nn
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array
 
 from jaxuda.data.batches.packing import Packed
 from jaxuda.data.text.tokenizer import TokenizerSpec
@@ -19,7 +18,9 @@ from jaxuda.models.dropout import Drop, Dropout, Places
 from jaxuda.models.families import family
 from jaxuda.models.families.family import Activations, NetworkConfig, TorchClass, TreePath
 from jaxuda.models.layer_stack import Execution
-from jaxuda.models.layers import ACTIVATIONS, Linear, States, scaled, vocabulary_logits
+from jaxuda.models.layers import ACTIVATIONS, Linear, States, scaled
+from jaxuda.models.positions import relative_bias
+from jaxuda.models.vocabulary import Readout
 from jaxuda.system.fingerprint import identity
 
 
@@ -44,6 +45,7 @@ class T5Config(NetworkConfig):
     epsilon: float = 1e-6
     dropout: float = 0.1
     start_token: int = 0
+    language_head: bool = family.language_head(True)
 
     @classmethod
     def from_hugging_face(cls, raw: Mapping[str, Any]) -> "T5Config":
@@ -84,32 +86,6 @@ _PRESETS = {
     "google/t5-v1_1-xl": _XL,
     "bigscience/T0_3B": _XL,
 }
-
-
-def position_buckets(
-    ahead: Int[np.ndarray, "..."], buckets: int, max_distance: int, causal: bool
-) -> Int[np.ndarray, "..."]:
-    """The bucket of a key that is so far ahead: one each when near, then logarithmically wider."""
-    if not causal:
-        buckets //= 2
-    distance = np.maximum(-ahead, 0) if causal else np.abs(ahead)
-    exact = buckets // 2
-    # In float32, as the checkpoints were trained, so that a bucket's edge falls the same way.
-    growth = np.log(np.maximum(distance, 1).astype(np.float32) / exact)
-    far = exact + (growth / math.log(max_distance / exact) * (buckets - exact)).astype(int)
-    bucket = np.where(distance < exact, distance, np.minimum(far, buckets - 1))
-    return bucket if causal else bucket + buckets * (ahead > 0)
-
-
-def _by_distance(
-    values: Float[Array, "heads distances"], width: int
-) -> Float[Array, "heads queries keys"]:
-    """`values` go from 1 - width ahead to width. A text sees the same wherever it lies in its row.
-
-    Rows that are one shorter shift them by one each, where a gather would be slow on a TPU.
-    """
-    shifted = jnp.tile(values, width)[:, : width * (2 * width - 1)]
-    return shifted.reshape(len(values), width, -1)[:, :, width - 1 :]
 
 
 def _norm(config: T5Config, name: str, x: States) -> States:
@@ -225,9 +201,8 @@ class Tower(nn.Module):
         """Each layer's output. The last has passed the final norm, as in transformers."""
         c, width, causal = self.config, x.shape[1], cross is not None
         table = self.param("position_bias", nn.initializers.normal(1.0), (c.buckets, c.heads))
-        ahead = np.arange(1 - width, width + 1)
-        offsets = jnp.take(table.T, position_buckets(ahead, c.buckets, c.max_distance, causal), 1)
-        mask = Mask(segments, segments, causal, _by_distance(offsets, width))
+        bias = relative_bias(table, width, c.buckets, c.max_distance, causal)
+        mask = Mask(segments, segments, causal, bias)
         own = Keys(self.execution.prepare_mask(mask, c.heads), self.execution.places(segments))
 
         dropout = Dropout(c.dropout, own.places)
@@ -266,7 +241,7 @@ class T5(nn.Module):
         if c.scaled_output:
             decoded *= c.width**-0.5
         output = embed if c.tied_output else nn.Embed(c.vocabulary, c.width, name="output")
-        return found._replace(logits=vocabulary_logits(decoded, output.embedding))
+        return found._replace(readout=Readout(decoded, output.embedding))
 
 
 _SUBLAYERS = {
@@ -291,6 +266,11 @@ def hugging_face_name(path: TreePath) -> str:
     order = [name for name in _SUBLAYERS if tower == "decoder" or name != "cross_attention"]
     module = f"{_SUBLAYERS[kind]}.{inner[0]}" if inner else "layer_norm"
     return f"{tower}.block.{layer.removeprefix('layer_')}.layer.{order.index(kind)}.{module}.weight"
+
+
+def _modern_name(name: str) -> str:
+    """A T5ForSequenceClassification has a prefix. An encoder may hold only its own embedding."""
+    return name.removeprefix("transformer.").replace("encoder.embed_tokens", "shared")
 
 
 def _missing_weights(raw: Mapping[str, Any], found: family.Weights) -> dict[TreePath, np.ndarray]:
@@ -328,6 +308,7 @@ FAMILY = family.Family(
     ),
     tuning=lambda config, peft: {"model.peft": peft or "ia3", "train.batch_size": 8},
     hugging_face_name=hugging_face_name,
+    modern_name=_modern_name,
     missing_weights=_missing_weights,
     attention_bias=True,
 )

@@ -22,9 +22,12 @@ from jaxuda.data.problem import Problem
 from jaxuda.data.text.tokenizer import Tokenizer
 from jaxuda.errors import UsageError
 from jaxuda.methods import METHODS
-from jaxuda.models.backbone import PRESETS, abstract_backbone, build_classifier, read_config
-from jaxuda.models.classifiers import HeadModel, PromptModel
+from jaxuda.methods.feuda import lacks_language
+from jaxuda.models.assembly import build_classifier
+from jaxuda.models.backbone import PRESETS, abstract_backbone
+from jaxuda.models.classifiers import HeadModel
 from jaxuda.models.families import family_of
+from jaxuda.models.pretrained.checkpoint import read_config
 from jaxuda.runs.defaults import recipes
 from jaxuda.runs.defaults.recipes import ENCODER, MULTILINGUAL, PROMPTED
 from jaxuda.training.backbones import Backbones
@@ -76,9 +79,9 @@ def choose_settings(
 def _kind(
     config: Config, problem: Problem, methods: Collection[str], backbones: Backbones, weights: bool
 ) -> tuple[str, str]:
-    needs = {METHODS[name].needs for name in methods if name in METHODS}
+    needs = {METHODS[name].lacks for name in methods if name in METHODS}
     is_worded = config.prompt != PromptConfig() or config.model.classifier == "prompt"
-    if is_worded or PromptModel in needs or config.self_training.after_feuda:
+    if is_worded or lacks_language in needs or config.self_training.after_feuda:
         return PROMPTED, "the config asks for a prompt"
     if config.model.revision:
         raise UsageError("model.revision needs the model's name. Give it with --model.")
@@ -95,7 +98,8 @@ def _kind(
     known = min(_known_words(files.tokenizer(), x) for x in (source.texts, problem.target_texts))
     if known < _ENGLISH:
         return MULTILINGUAL, f"an English vocabulary has only {known:.0%} of one domain's words"
-    if config.model.classifier == "head":
+    pools = config.model.pooling != ModelConfig.pooling or config.model.prefix
+    if config.model.classifier == "head" or pools:
         return ENCODER, "the config asks for a head"
     if len(problem.labels) > _MOST_LABELS:
         return ENCODER, f"{len(problem.labels)} labels are too many for a prompt"

@@ -48,7 +48,9 @@ _ENCODER = {
 }
 # As in configs/cepc/incident_cpu.py. A larger model would not bear this learning rate.
 _FOR_ITS_OWN_MODEL = {"train.learning_rate": 3e-4, "train.warmup": 0.1}
-_BY_METHOD = {"jan": _ENCODER}
+# The sentence encoders have no head for masked language modelling.
+_MASKED = {"model.name": "distilbert/distilbert-base-uncased", "model.head": "linear"}
+_BY_METHOD = {"jan": _ENCODER, "udalm": _ENCODER | _MASKED | {"train.warmup": 0.1}}
 _BY_METHOD |= dict.fromkeys(("cepc", "m3sda", "mdda"), _ENCODER | {"model.classifier": "head"})
 
 

@@ -184,7 +184,7 @@ def test_a_domain_column_splits_a_file_and_1_0_is_1(tmp_path):
 
 
 def test_check_counts_every_row_and_names_what_is_odd(tmp_path, command, tiny_folder, monkeypatch):
-    monkeypatch.setattr("jaxuda.models.backbone.read_tensors", None)
+    monkeypatch.setattr("jaxuda.models.backbone.read_weights", None)
     odd = [(CLEAN.text[0].upper(), "posative"), ("好 " * 400, "positive")]
     source = pd.concat([CLEAN, pd.DataFrame(odd, columns=CLEAN.columns)])
     source.to_csv(tmp_path / "a.csv", index=False)

@@ -1,5 +1,6 @@
 import json
 import shutil
+import sys
 
 import pytest
 import sentencepiece
@@ -7,8 +8,9 @@ from huggingface_hub import hf_hub_download
 from tokenizers.implementations import BertWordPieceTokenizer
 
 from jaxuda.config.schema import ModelConfig
+from jaxuda.errors import UsageError
 from jaxuda.models.backbone import abstract_backbone
-from jaxuda.models.hub import find_pretrained
+from jaxuda.models.pretrained.hub import find_pretrained
 from tests.support import tiny, tiny_bert
 from tests.support.saved import tokenizer_in
 
@@ -45,6 +47,27 @@ def test_a_cased_json_gives_way_only_to_real_settings_and_never_in_the_releases_
         (tmp_path / "tokenizer_config.json").write_text(json.dumps(settings))
     backbone = abstract_backbone(find_pretrained(str(tmp_path)), ModelConfig(tokenizer=kind))
     assert backbone.tokenizer.ids("GOOD") == [tiny_bert.PIECES.index(word)]
+
+
+def test_an_added_word_is_one_token(tmp_path):
+    tiny_bert.write_model(tmp_path, vocab_size=len(tiny_bert.PIECES) + 1)
+    (tmp_path / "added_tokens.json").write_text(json.dumps({"airfryer": len(tiny_bert.PIECES)}))
+    assert tokenizer_in(tmp_path, "bert").ids("an airfryer")[-1:] == [len(tiny_bert.PIECES)]
+
+
+def test_a_tokenizer_that_runs_in_python_gives_its_tokens_or_says_what_it_needs(
+    tmp_path, monkeypatch
+):
+    import transformers
+
+    ours, text = tiny_bert.japanese(tmp_path).tokenizer(), "寿司 が 好き"
+    theirs = transformers.AutoTokenizer.from_pretrained(tmp_path)
+    assert theirs.tokenize(text) == text.split()
+    assert [*ours.opening, *ours.ids(text), *ours.closing] == theirs(text).input_ids
+    assert ours.end not in ours.ids("a [SEP] b")
+    monkeypatch.setitem(sys.modules, "fugashi", None)
+    with pytest.raises(UsageError, match="install fugashi"):
+        tiny_bert.japanese(tmp_path, word_tokenizer_type="mecab").tokenizer()
 
 
 def test_a_padding_token_that_the_model_lacks_does_no_harm(gpt2, gpt2_folder, tmp_path):

@@ -1,4 +1,4 @@
-"""BERT against transformers and peft."""
+"""BERT's own files and pairs. test_encoders.py has what all encoders share."""
 
 import dataclasses
 import shutil
@@ -15,57 +15,13 @@ from jaxuda.data.text.codecs import HeadCodec
 from jaxuda.models.backbone import load_backbone
 from jaxuda.models.classifiers import Ensemble
 from jaxuda.models.families.bert import FAMILY, hugging_face_name
-from jaxuda.models.hub import find_pretrained
+from jaxuda.models.pretrained.hub import find_pretrained
 from tests.support import tiny, tiny_bert
-from tests.support.compare import relative_error
+from tests.support.parity import assert_classes_match
 from tests.support.saved import saved_by_transformers, tokenizer_in
 
-REAL = list(FAMILY.presets)
+REAL = [name for name in FAMILY.presets if "large" not in name]
 TEXTS = [*tiny.reviews("concerts").text[:6], "Café WÖRDS, 東京 #tag"]
-
-
-def assert_parity(pretrained, examples, tuning="none", token_types=None):
-    import torch
-    import transformers
-
-    from benchmarks.peer.models import Tuning
-
-    backbone = load_backbone(pretrained)
-    model = dataclasses.replace(backbone.model, peft=tuning, classes=3, lora_rank=3)
-    params = tiny.trained_params(model, backbone.frozen)
-    batch = tiny.pack(examples, (64, 0), spare_rows=1)
-    assert len(batch.inputs) < len(examples)
-
-    def loss(params, frozen):
-        outputs = model(frozen, params, batch)
-        return outputs.nll.mean(), (model.encode(frozen, params, batch).states, outputs)
-
-    grads, (states, outputs) = jax.jit(jax.grad(loss, has_aux=True))(params, backbone.frozen)
-
-    theirs = transformers.BertForSequenceClassification.from_pretrained(
-        pretrained.folder, num_labels=3
-    )
-    head = params["heads"]["0"]["layer_0"]
-    theirs.classifier.weight.data = torch.tensor(head["kernel"].T.copy())
-    theirs.classifier.bias.data = torch.tensor(head["bias"])
-    tuned = Tuning(theirs, params["encoders"]["0"])
-
-    rows = [torch.tensor(examples.inputs[i], dtype=torch.long) for i in range(len(examples))]
-    ids = torch.nn.utils.rnn.pad_sequence(rows, batch_first=True)
-    labels = torch.tensor(examples.values["label"], dtype=torch.long)
-    reference = theirs.eval()(ids, ids > 0, token_types, labels=labels, output_hidden_states=True)
-    reference.loss.backward()
-    for i, row in enumerate(rows):
-        expected = reference.hidden_states[-1][i, : len(row)].detach().numpy()
-        assert relative_error(np.asarray(states)[batch.input_segments == i + 1], expected) < 1e-4
-    assert relative_error(outputs.scores, reference.logits.detach().numpy()) < 1e-4
-    assert float(outputs.nll.mean()) == pytest.approx(reference.loss.item(), rel=1e-4)
-    assert relative_error(grads["encoders"]["0"], tuned.grads()) < 1e-4
-
-
-@pytest.mark.parametrize("tuning", ["none", "ia3", "lora"])
-def test_a_tiny_model_as_transformers_saves_it(tmp_path, tuning):
-    assert_parity(saved_by_transformers("bert", tmp_path), tiny_bert.random_examples(7), tuning)
 
 
 def test_pairs_get_the_tokens_and_token_types_of_transformers(tmp_path):
@@ -78,7 +34,7 @@ def test_pairs_get_the_tokens_and_token_types_of_transformers(tmp_path):
         pairs, truncation=True, max_length=12, padding=True, return_tensors="pt"
     )
     assert examples.inputs.tokens.tolist() == theirs.input_ids[theirs.input_ids > 0].tolist()
-    assert_parity(pretrained, examples, token_types=theirs.token_type_ids)
+    assert_classes_match(pretrained, examples, token_types=theirs.token_type_ids)
 
 
 @pytest.mark.slow
@@ -87,7 +43,7 @@ def test_real_checkpoints(name):
     pretrained = find_pretrained(name)
     assert load_backbone(pretrained).model.config == FAMILY.presets[name]
     codec = HeadCodec(tokenizer_in(pretrained.folder, "bert"), "abc", 64)
-    assert_parity(pretrained, codec.labelled(TEXTS, "abcabca"))
+    assert_classes_match(pretrained, codec.labelled(TEXTS, "abcabca"))
 
 
 @pytest.mark.slow

@@ -15,7 +15,7 @@ from jaxuda.data.text.masking import next_token_examples
 from jaxuda.errors import UsageError
 from jaxuda.models.backbone import load_backbone
 from jaxuda.models.families.gpt2 import hugging_face_name
-from jaxuda.models.hub import find_pretrained
+from jaxuda.models.pretrained.hub import find_pretrained
 from tests.support.saved import tokenizer_in
 
 TEXTS = ["It  boils, fast!", " Café 東京 🙂\nnext", "it's 100% so"]

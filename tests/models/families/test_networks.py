@@ -1,4 +1,4 @@
-"""What the three networks have in common: their layers, adapters and rematerialisation."""
+"""What the networks have in common: their layers, adapters and rematerialisation."""
 
 import dataclasses
 import re
@@ -11,19 +11,25 @@ from flax.traverse_util import flatten_dict
 from jaxuda.config.schema import ModelConfig
 from jaxuda.models.backbone import load_backbone
 from jaxuda.models.classifiers import HeadModel, PromptModel, weight_shapes
-from jaxuda.models.families import FAMILIES, find_family, t5
+from jaxuda.models.families import find_family, t5
 from jaxuda.models.layer_stack import STACKED
 from jaxuda.models.peft import ADAPTER, init_params
 from tests.support import tiny, tiny_bert
 from tests.support.compare import relative_error
 from tests.support.saved import saved_by_transformers
 
-ENCODERS = {"t5": "T5EncoderModel", "gpt2": "GPT2Model", "bert": "BertModel"}
+# One of each network. The last two have layers of two kinds.
+NETWORKS = [
+    "t5",
+    "gpt2",
+    "bert",
+    *(pytest.param(x, marks=pytest.mark.slow) for x in ("modernbert", "qwen2")),
+]
 EXAMPLES = tiny_bert.random_examples(7)
 BATCH = tiny.pack(EXAMPLES, (64, 0), spare_rows=1)
 
 
-@pytest.fixture(scope="module", params=FAMILIES)
+@pytest.fixture(scope="module", params=NETWORKS)
 def pretrained(request, tmp_path_factory):
     return saved_by_transformers(request.param, tmp_path_factory.mktemp(request.param))
 
@@ -37,11 +43,13 @@ def test_each_layers_mean_state_with_adapters_matches_hooks_in_pytorch(pretraine
     params = tiny.trained_params(model, backbone.frozen)
     ours = jax.jit(model)(backbone.frozen, params, BATCH).layers
 
-    theirs = getattr(transformers, ENCODERS[family]).from_pretrained(pretrained.folder).eval()
+    theirs = transformers.AutoModel.from_pretrained(pretrained.folder).eval()
+    theirs = theirs.get_encoder() if family == "t5" else theirs
     tensors = {p: torch.tensor(x) for p, x in flatten_dict(params["encoders"]["0"]).items()}
     for path, values in tensors.items():
         name = find_family(family).hugging_face_name(path)
-        if path[-1] == "scale":
+        name = name.removeprefix("encoder.") if family == "t5" else name
+        if path[-1] == "scale" and path[0] != "pooler_norm":
             theirs.get_parameter(name).data = values
         elif path[-1] == ADAPTER[0]:
             w = [tensors[(*path[:-1], leaf)] for leaf in ADAPTER]
@@ -51,7 +59,7 @@ def test_each_layers_mean_state_with_adapters_matches_hooks_in_pytorch(pretraine
     for i in range(len(EXAMPLES)):
         ids = torch.tensor(EXAMPLES.inputs[i][None], dtype=torch.long)
         states = theirs(ids, output_hidden_states=True).hidden_states[1:]
-        first = family == "gpt2"  # Its opening token is not pooled.
+        first = family in ("gpt2", "qwen2")  # Its first token is not pooled.
         expected = [layer[0, first:].mean(0).detach().numpy() for layer in states]
         assert relative_error([layer[i] for layer in ours], expected) < 1e-4
 
@@ -60,7 +68,7 @@ def test_rematerialising_and_scanning_change_no_gradient_even_with_dropout(pretr
     backbone = load_backbone(pretrained)
     model = dataclasses.replace(backbone.model, peft="lora")
     params = tiny.trained_params(model, backbone.frozen)
-    batch = BATCH if pretrained.model_type == "bert" else tiny.pack(tiny.random_examples(7))
+    batch = BATCH if "bert" in pretrained.model_type else tiny.pack(tiny.random_examples(7))
 
     def gradient(**how):
         run = dataclasses.replace(model, **how)
@@ -73,12 +81,12 @@ def test_rematerialising_and_scanning_change_no_gradient_even_with_dropout(pretr
         assert relative_error(jax.jit(gradient(**how))(params), plain) < 1e-5
 
 
-@pytest.mark.parametrize("kind", ["ia3", "adapter"])
-@pytest.mark.parametrize("family", FAMILIES)
-def test_scanned_layers_are_stacked_once_and_give_the_same_gradient(tmp_path, family, kind):
-    layers = {"t5": "num_layers", "gpt2": "n_layer", "bert": "num_hidden_layers"}[family]
-    pretrained = saved_by_transformers(family, tmp_path, **{layers: 3})
-    batch = BATCH if family == "bert" else tiny.pack(tiny.random_examples(7))
+@pytest.mark.parametrize("family", NETWORKS)
+def test_scanned_layers_are_stacked_once_and_give_the_same_gradient(tmp_path, family):
+    kind = "adapter"  # It also trains the norms, whose scales then replace stacked ones.
+    layers = {"t5": "num_layers", "gpt2": "n_layer"}.get(family, "num_hidden_layers")
+    pretrained = saved_by_transformers(family, tmp_path, **{layers: 3 + (family == "modernbert")})
+    batch = BATCH if "bert" in family else tiny.pack(tiny.random_examples(7))
 
     def gradient(scan):
         backbone = load_backbone(pretrained, ModelConfig(peft=kind, scan=scan))

@@ -14,7 +14,7 @@ def test_a_copy_of_berts_file_trains_predicts_and_exports(settings, files, tmp_p
     source = (Path(families.__file__).parent / "bert.py").read_text()
     (tmp_path / "ernie.py").write_text(source.replace("BertConfig", "ErnieConfig"))
     monkeypatch.setattr(families, "__path__", [*families.__path__, str(tmp_path)])
-    monkeypatch.setitem(families.FAMILIES, "ernie", "ernie")
+    monkeypatch.setitem(families.FAMILIES, "ernie", "ernie:FAMILY")
 
     found = []
     for kind in ("bert", "ernie"):

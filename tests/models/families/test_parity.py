@@ -1,21 +1,20 @@
-"""The prompt classifier on T5 and GPT-2, against transformers + peft."""
+"""The prompt classifier on T5, GPT-2 and the Llama-like decoders, against transformers + peft."""
 
-import dataclasses
+import itertools
 
-import jax
 import numpy as np
 import pytest
 
 from jaxuda.config.schema import MaskingConfig
 from jaxuda.data.text.codecs import PromptCodec
 from jaxuda.data.text.masking import masked_texts, next_token_examples
-from jaxuda.models.backbone import load_backbone
 from jaxuda.models.families import gpt2
-from jaxuda.models.families.t5 import Attention, _by_distance, position_buckets
-from jaxuda.models.hub import find_pretrained
+from jaxuda.models.families.t5 import Attention
+from jaxuda.models.positions import _by_distance, position_buckets
+from jaxuda.models.pretrained.hub import find_pretrained
 from tests.support import tiny
-from tests.support.compare import relative_error
-from tests.support.saved import saved_by_transformers
+from tests.support.parity import assert_answers_match
+from tests.support.saved import DECODERS, saved_by_transformers
 
 TEXTS = list(tiny.reviews("kitchen").text)
 
@@ -24,43 +23,35 @@ def random_examples(_):
     return tiny.random_examples(6, longest=160)
 
 
-def assert_parity(
-    pretrained,
-    make_examples=random_examples,
-    tuning="ia3",
-    dtype="float32",
-    widths=(200, 64),
-    **how,
-):
-    from benchmarks.peer.models import Peer
-
-    backbone = load_backbone(pretrained)
-    model = dataclasses.replace(backbone.model, peft=tuning, lora_rank=3, lora_alpha=5.0, **how)
-    params, examples = tiny.trained_params(model, backbone.frozen), make_examples(backbone)
-    batch = tiny.pack(examples, widths, spare_rows=1)
-    assert batch.input_segments.max(axis=1).astype(bool).sum() < len(examples)
-
-    def loss(params, frozen):
-        logits = model.activations(frozen, params, batch).logits
-        return model(frozen, params, batch).nll.mean(), logits
-
-    gradient = jax.jit(jax.value_and_grad(loss, has_aux=True))
-    (value, logits), grads = gradient(params, backbone.frozen)
-
-    peer = Peer(pretrained.folder, params, lora_alpha=5.0, dtype=dtype)
-    their_logits, their_nll = peer.logits_and_nll(examples)
-    their_nll.mean().backward()
-    for i, length in enumerate(examples.answers.lengths):
-        ours = np.asarray(logits)[batch.answer_segments == i + 1]
-        assert relative_error(ours, their_logits[i, :length].detach().numpy()) < 1e-4
-    assert float(value) == pytest.approx(their_nll.mean().item(), rel=1e-4)
-    assert relative_error(grads, peer.tuning.grads()) < 1e-4
+def assert_parity(pretrained, make_examples=random_examples, *given, **how):
+    assert_answers_match(pretrained, make_examples, *given, **how)
 
 
 @pytest.mark.parametrize("tuning", ["ia3", "lora", "none"])
 @pytest.mark.parametrize("family", ["t5", "gpt2"])
 def test_tiny_models_as_transformers_saves_them(tmp_path, family, tuning):
     assert_parity(saved_by_transformers(family, tmp_path), tuning=tuning)
+
+
+def _decoder_cases():
+    """The quick ones meet each architecture and each kind of tuning once."""
+    ways = {"none": {}, "ia3": {"packed": False}, "lora": {"attention": "xla"}}
+    quick = set(zip(DECODERS, ["ia3", "lora", "none", "none"], strict=True))
+    for family, tuning in itertools.product(DECODERS, ways):
+        marks = () if (family, tuning) in quick else pytest.mark.slow
+        yield pytest.param(family, tuning, ways[tuning], marks=marks, id=f"{family}-{tuning}")
+
+
+@pytest.mark.parametrize(("family", "tuning", "how"), [*_decoder_cases()])
+def test_decoders_on_texts_longer_than_their_windows(tmp_path, family, tuning, how):
+    assert_parity(saved_by_transformers(family, tmp_path), tuning=tuning, **how)
+
+
+@pytest.mark.slow
+def test_a_llama_with_biases_slowed_rotation_and_a_vocabulary_of_several_parts(tmp_path):
+    shape = {"attention_bias": True, "mlp_bias": True, "vocab_size": 33_001}
+    shape["rope_parameters"] = {"rope_type": "linear", "factor": 3.0, "rope_theta": 100.0}
+    assert_parity(saved_by_transformers("llama", tmp_path, **shape), tuning="none")
 
 
 @pytest.mark.parametrize("family", ["t5", "gpt2"])

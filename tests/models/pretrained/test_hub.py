@@ -6,11 +6,11 @@ import pytest
 
 import jaxuda
 from jaxuda.errors import UsageError
-from jaxuda.models.hub import find_pretrained
+from jaxuda.models.pretrained.hub import find_pretrained
 from tests.support.processes import adapt_flags, python, serve
 
 COMMIT = "c0ffee" + "0" * 34
-FIND = "from jaxuda.models.hub import *; print(find_pretrained('acme/t5').revision)"
+FIND = "from jaxuda.models.pretrained.hub import *; print(find_pretrained('acme/t5').revision)"
 
 
 def hub(folder):
@@ -77,10 +77,29 @@ def test_a_missing_file_is_named(tiny_folder, tmp_path, file):
         find_pretrained(str(copy))
 
 
-def test_another_family_is_refused_by_name(tmp_path):
-    (tmp_path / "config.json").write_text('{"model_type": "llama"}')
-    with pytest.raises(UsageError, match="type 'llama'"):
-        find_pretrained(str(tmp_path))
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [({"model_type": "bart"}, "reads these types: t5"), ({"feed_forward_proj": "elu"}, "'elu'")],
+)
+def test_another_architecture_is_refused_before_its_weights_download(
+    tiny_folder, tmp_path, changes, message
+):
+    config = shutil.copytree(tiny_folder, tmp_path / "model") / "config.json"
+    config.write_text(json.dumps(json.loads(config.read_text()) | changes))
+    with serve(hub(config.parent)) as (address, asked):
+        done = python("-c", FIND, HF_ENDPOINT=address, HF_HUB_CACHE=str(tmp_path / "cache"))
+    assert message in done.stderr
+    assert not [path for path in asked if path.endswith(".safetensors")]
+
+
+def test_a_cache_that_another_tool_left_incomplete_is_completed(tiny_folder, tmp_path):
+    folder = shutil.copytree(tiny_folder, tmp_path / "model")
+    (folder / "tokenizer_config.json").write_text("{}")
+    partly = "from huggingface_hub import hf_hub_download as get\n"
+    partly += "for file in 'config.json', 'spiece.model', 'model.safetensors': get('acme/t5', file)"
+    with serve(hub(folder)) as (address, _):
+        done = python("-c", f"{partly}\n{FIND}", HF_ENDPOINT=address, HF_HUB_CACHE=str(tmp_path))
+    assert [*tmp_path.glob("models--acme--t5/snapshots/*/tokenizer_config.json")], done.stderr
 
 
 def test_weights_that_need_pytorch_are_refused_before_they_download(tiny_folder, tmp_path):

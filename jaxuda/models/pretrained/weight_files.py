@@ -1,6 +1,7 @@
 """Weights on disk: each of Hugging Face's formats, and our own trained parameters."""
 
-from collections.abc import Callable, Iterable, Iterator
+import contextlib
+from collections.abc import Callable, Container, Iterable, Iterator
 from pathlib import Path
 
 import jax.numpy as jnp
@@ -17,21 +18,38 @@ from jaxuda.system.storage import write_whole
 Tensors = Iterator[tuple[str, np.ndarray]]
 
 
-def read_tensors(files: Iterable[Path]) -> Tensors:
+def read_tensors(files: Iterable[Path], wanted: Container[str]) -> Tensors:
     """One tensor at a time, so that the host never holds more than a file."""
     for path in files:
-        try:
-            yield from _READERS[path.suffix](path)
-        except UsageError:
-            raise
-        except Exception as error:  # Three libraries, with no common base for a damaged file.
-            raise UsageError(f"Cannot read the weights in {path}: {error!r}") from error
+        with _reading(path):
+            if path.suffix == ".safetensors":
+                with safetensors.safe_open(path, framework="numpy") as file:
+                    names = file.keys()
+                    yield from ((name, file.get_tensor(name)) for name in names if name in wanted)
+            else:
+                yield from (pair for pair in _WHOLE_READERS[path.suffix](path) if pair[0] in wanted)
 
 
-def _safetensors(path: Path) -> Tensors:
-    with safetensors.safe_open(path, framework="numpy") as file:
-        for name in file.keys():  # noqa: SIM118 (it is no mapping)
-            yield name, file.get_tensor(name)
+def read_shapes(files: Iterable[Path]) -> dict[str, tuple[int, ...]]:
+    """Of every tensor. A safetensors file has them in its header."""
+    shapes: dict[str, tuple[int, ...]] = {}
+    for path in files:
+        with _reading(path):
+            if path.suffix == ".safetensors":
+                with safetensors.safe_open(path, framework="numpy") as file:
+                    names = file.keys()
+                    shapes |= {name: tuple(file.get_slice(name).get_shape()) for name in names}
+            else:
+                shapes |= {name: x.shape for name, x in _WHOLE_READERS[path.suffix](path)}
+    return shapes
+
+
+@contextlib.contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # Three libraries, with no common base for a damaged file.
+        raise UsageError(f"Cannot read the weights in {path}: {error!r}") from error
 
 
 def _msgpack(path: Path) -> Tensors:
@@ -51,11 +69,7 @@ def _pytorch(path: Path) -> Tensors:
             yield name, tensor.detach().numpy()
 
 
-_READERS: dict[str, Callable[[Path], Tensors]] = {
-    ".safetensors": _safetensors,
-    ".msgpack": _msgpack,
-    ".bin": _pytorch,
-}
+_WHOLE_READERS: dict[str, Callable[[Path], Tensors]] = {".msgpack": _msgpack, ".bin": _pytorch}
 
 
 def save_params(path: Path, params: Params) -> None:

@@ -12,7 +12,7 @@ from flax.traverse_util import unflatten_dict
 
 from jaxuda.errors import UsageError
 from jaxuda.models.backbone import load_backbone
-from jaxuda.models.hub import find_pretrained
+from jaxuda.models.pretrained.hub import find_pretrained
 
 
 def save_msgpack(tensors, path):

@@ -1,0 +1,1 @@
+"""A pretrained model's files: finding them, and reading what they hold."""
