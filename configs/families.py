@@ -29,7 +29,13 @@ def get_config() -> ConfigDict:
     config.sweep.variants = {
         "distilbert": {"model.name": "distilbert/distilbert-base-uncased"},
         "roberta": {"model.name": "FacebookAI/roberta-base"},
-        "xlm-roberta": {"model.name": "FacebookAI/xlm-roberta-base", "train.steps": 100},
+        # Full tuning of its 250,000 embeddings would take more memory than a laptop has.
+        "xlm-roberta": {
+            "model.name": "FacebookAI/xlm-roberta-base",
+            "model.peft": "lora",
+            "model.pooling": "mean",
+            "train.learning_rate": 2e-3,
+        },
         "mpnet": {"model.name": "sentence-transformers/all-mpnet-base-v2"},
         "modernbert": {"model.name": "answerdotai/ModernBERT-base"},
         "smollm2": {

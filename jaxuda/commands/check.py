@@ -29,4 +29,6 @@ def check(settings: Mapping[str, Any]) -> tuple[dict[str, Any], UsageError | Non
         found = survey(problem, None)
         found["warnings"].append(f"Tokens are not counted, and adapt would stop here: {error}")
         return found, error
-    return survey(problem, codec), None
+    found = survey(problem, codec)
+    found["warnings"] += backbone.warnings
+    return found, None

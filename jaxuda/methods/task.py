@@ -12,6 +12,7 @@ from jaxuda.data.batches.sampling import Stream, class_balanced
 from jaxuda.data.domains import Domain, Text, pool
 from jaxuda.data.text.codecs import Codec
 from jaxuda.models.classifiers import HeadModel, Model
+from jaxuda.models.families import family_of
 from jaxuda.system import hosts
 from jaxuda.training.stage import EXTRA, Loss, Result, Schedule, Stage, Trained, no_loss
 
@@ -88,7 +89,9 @@ class Task:
         train = self.config.train
         rows = min(max(map(len, self.sources)), len(self.target_texts))
         steps = train.steps or train.epochs * max(1, rows // train.batch_size)
-        rate = train.learning_rate_for(self.model.peft, isinstance(self.model, HeadModel))
+        usual = train.learning_rate_for(self.model.peft, isinstance(self.model, HeadModel))
+        own = family_of(self.model.config).learning_rates.get(self.model.peft)
+        rate = train.learning_rate or own or usual
         warmup = int(train.warmup * steps)
         return Schedule(steps, rate, warmup, train.clip_norm, microbatches=train.microbatches)
 

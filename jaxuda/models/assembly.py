@@ -113,7 +113,8 @@ def _check_fits(backbone: Backbone, codec: Codec, answer: int) -> None:
             f"{backbone.name} reads at most {config.positions} tokens. "
             f"Lower data.max_length to {config.positions - answer}."
         )
-    around = [*frame.opening, *codec.tokenizer.ids(frame.before), *frame.closing]
+    prefix = codec.tokenizer.ids(frame.before) if frame.before else []
+    around = [*frame.opening, *prefix, *frame.closing]
     if len(around) >= codec.max_length:
         raise UsageError(
             f"The prefix {frame.before!r} leaves no room for text in "

@@ -1,7 +1,7 @@
 """A pretrained network: its shapes, its tokenizer and its weights in memory."""
 
 import dataclasses
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,7 +26,7 @@ from jaxuda.models.pretrained.checkpoint import (
     read_weights,
 )
 from jaxuda.models.pretrained.embedder import Embedder, read_embedder
-from jaxuda.models.pretrained.hub import Pretrained
+from jaxuda.models.pretrained.hub import MODULES, Pretrained
 
 # The shape of each model that can be sized with no download.
 PRESETS = {name: shape for one in FAMILIES for name, shape in find_family(one).presets.items()}
@@ -41,6 +41,7 @@ class Backbone:
     frozen: Params  # In an abstract backbone, only their shapes.
     embedder: Embedder | None = None
     earlier_head: EarlierHead | None = None
+    warnings: tuple[str, ...] = ()
 
 
 def load_backbone(pretrained: Pretrained, options: ModelConfig | None = None) -> Backbone:
@@ -58,10 +59,23 @@ def abstract_backbone(
             f"The tokenizer of {pretrained.name} has {tokenizer.size} tokens, but its model has "
             f"only {config.vocabulary}. They do not belong together."
         )
-    parts = _model_and_shapes(config, options, platform)
+    model, shapes = _model_and_shapes(config, options, platform)
     embedder = None if options.pooling == POOLER else read_embedder(pretrained, tokenizer)
-    head = read_earlier_head(pretrained)
-    return Backbone(pretrained.name, pretrained.revision, tokenizer, *parts, embedder, head)
+    more = embedder, read_earlier_head(pretrained, config), (*_warnings(pretrained, options),)
+    return Backbone(pretrained.name, pretrained.revision, tokenizer, model, shapes, *more)
+
+
+def _warnings(files: Pretrained, options: ModelConfig) -> Iterator[str]:
+    if "AutoModel" in str(files.config.get("auto_map")):
+        yield (
+            f"{files.name} has code of its own, which is not run. It is read as a plain "
+            f"{files.model_type} model, and may compute something else than its authors meant."
+        )
+    if not (files.is_whole or options.pooling == POOLER or (files.root / MODULES).exists()):
+        yield (
+            f"The Hub could not be asked for the other files of {files.name}, so any pooling of "
+            "its own is missed. Run once with a network, or set model.pooling=pooler."
+        )
 
 
 def preset_backbone(options: ModelConfig, texts: Iterable[str], platform: str) -> Backbone:

@@ -107,6 +107,19 @@ def layer_norm(epsilon: float, name: str, dtype: DTypeLike, bias: bool = True) -
     return nn.LayerNorm(epsilon, dtype=dtype, use_bias=bias, use_fast_variance=False, name=name)
 
 
+def stored(x: States) -> States:
+    """`x`, but a CPU computes it, and its gradient, only once.
+
+    That compiler would add up all earlier layers' terms afresh wherever a residual is read, so a
+    step's work would grow with the square of the depth. It drops barriers, and repeats no division.
+    """
+
+    def divided(x: States) -> States:
+        return x / jax.lax.optimization_barrier(jnp.ones_like(x))
+
+    return jax.lax.platform_dependent(x, cpu=divided, default=lambda x: x)
+
+
 def on_each_device(call: Callable[..., Array]) -> Callable[..., Array]:
     """For a call that the compiler cannot split: each device makes it on its own rows."""
     mesh = jax.sharding.get_abstract_mesh()

@@ -99,5 +99,7 @@ def _survey(group: Group, inputs: Inputs) -> dict[Path, dict[str, Any]]:
                 say(logging.WARNING, "%s", warning)
         for note in describe_classifier(group.backbone, planned.tasks[0].model, codec):
             say(logging.INFO, "%s", note)
+        for warning in group.backbone.warnings:
+            say(logging.WARNING, "%s", warning)
         surveys[planned.run.folder] = known[key]
     return surveys

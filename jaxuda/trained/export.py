@@ -1,6 +1,7 @@
 """Writes a trained classifier as a folder that transformers or peft loads."""
 
 import dataclasses
+import logging
 import shutil
 import tempfile
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Any
 import jinja2
 import numpy as np
 import safetensors.numpy
+from flax.traverse_util import flatten_dict, unflatten_dict
 
 from jaxuda.data.text.codecs import Codec, PromptCodec
 from jaxuda.data.text.tokenizer_files import copy_tokenizer
@@ -24,6 +26,8 @@ from jaxuda.trained import torch_weights
 from jaxuda.trained.predictor import Predictor
 from jaxuda.trained.torch_weights import POOLER_MODULES, Tensors, as_torch, torch_class
 from jaxuda.training.sharding import to_host
+
+logger = logging.getLogger(__name__)
 
 
 def write_export(folder: Path, saved: Predictor) -> None:
@@ -92,9 +96,16 @@ def _write_heads(
     """Gives each encoder's folder and parameters, with a head that its class has a place for."""
     # An adapter carries the pooler too, since its checkpoint may have none.
     frozen = to_host({x: own for x, own in saved.backbone.frozen.items() if x in POOLER_MODULES})
-    encoders = [frozen | params[ENCODERS][str(i)] for i in range(len(params[ENCODERS]))]
+    trained = (params[ENCODERS][str(index)] for index in range(len(params[ENCODERS])))
+    encoders = [unflatten_dict(flatten_dict(frozen) | flatten_dict(own)) for own in trained]
     if torch_class(model) is family_of(model.config).export.classifier:
         return {folder: encoders[0] | {"head": params[HEADS]["0"]["layer_0"]}}
+    if model.pooling.mode != POOLER and family_of(model.config).export.classifier:
+        logger.warning(
+            "No classifier of transformers has %s pooling, so only the export's predict.py applies "
+            "its head. For AutoModelForSequenceClassification, train with model.pooling=pooler.",
+            model.pooling.mode,
+        )
     _save(folder / hub.EXPORTED_HEAD, torch_weights.heads_as_torch(params[HEADS]))
     if len(encoders) == 1:
         return {folder: encoders[0]}

@@ -1,5 +1,6 @@
 """A trained model on its devices: it scores texts, and is written to and read from a folder."""
 
+import contextlib
 import dataclasses
 import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -26,7 +27,7 @@ from jaxuda.models.backbone import Backbone, abstract_backbone
 from jaxuda.models.classifiers import Ensemble, HeadModel
 from jaxuda.models.pooling import POOLER
 from jaxuda.models.pretrained.embedder import stored_frame, stored_pooling
-from jaxuda.models.pretrained.hub import Pretrained
+from jaxuda.models.pretrained.hub import Pretrained, find_pretrained, is_folder
 from jaxuda.models.pretrained.weight_files import load_params, save_params
 from jaxuda.system import hosts, run_files
 from jaxuda.system.run_files import Record
@@ -172,6 +173,10 @@ def _renamed(columns: Sequence[str], config: Config, changes: Mapping[str, str])
 def _find_backbone(record: Record, moved_to: str | None, backbones: Backbones) -> Pretrained:
     """The very files that the run was trained on. A copy of a Hub model will do."""
     hint = "If it has moved, say where it is with --model, or with jaxuda.load(..., model=)."
+    if record.config.model.tokenizer == "json" and not (moved_to or is_folder(record.model_name)):
+        # A run of 0.1.0 reads no file that it did not download, so it waits for no network.
+        with contextlib.suppress(UsageError):
+            return find_pretrained(record.model_name, record.model_revision, download=False)
     try:
         found = backbones.find(moved_to or record.model_name, record.model_revision)
     except UsageError as error:

@@ -75,7 +75,8 @@ def model_config(base: Mapping[str, Any], model: Model, labels: Sequence[str]) -
     """The config.json of a whole model, from that of its base."""
     raw = {key: value for key, value in base.items() if key not in _EARLIER}
     raw |= {"architectures": [torch_class(model).name], "dtype": "float32"}
-    if isinstance(model, HeadModel):
+    # Without the labels, a classifier that transformers makes up for it cannot pass for ours.
+    if isinstance(model, HeadModel) and model.pooling.mode == POOLER:
         raw["id2label"] = dict(enumerate(labels))
         raw["label2id"] = {label: index for index, label in enumerate(labels)}
     return raw | family_of(model.config).export.config_changes(model.config)

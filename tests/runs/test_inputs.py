@@ -8,7 +8,8 @@ import pytest
 import jaxuda
 from jaxuda.data.files import tables
 from jaxuda.data.text.tokenizer import Tokenizer
-from jaxuda.models import backbone, hub
+from jaxuda.models import backbone
+from jaxuda.models.pretrained import hub
 from tests.support.processes import adapt_flags
 
 
@@ -27,7 +28,7 @@ def counts(monkeypatch):
 
     count(tables, "read_rows", lambda place, _: [str(place)])
     count(hub, "load_tokenizer", lambda *_: ["the tokenizer"])
-    count(backbone, "read_tensors", lambda _: ["the weights"])
+    count(backbone, "read_weights", lambda *_: ["the weights"])
     for name in ("encode", "sequences"):
         count(Tokenizer, name, lambda _, texts: texts)
     return found

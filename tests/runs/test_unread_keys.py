@@ -4,7 +4,6 @@ from jaxuda.commands.dry_run import plan_dry_run
 from jaxuda.config.freeze import flatten, freeze
 from jaxuda.config.schema import Config
 from jaxuda.methods import METHODS
-from jaxuda.models.classifiers import HeadModel
 from jaxuda.runs.resolve import reads, warn_of_unread
 from tests.support.processes import adapt_flags
 
@@ -35,6 +34,7 @@ CHANGED = {
     "self_training.loosen": False,
     "self_training.after_feuda": True,
     "task_vectors.scale": 2.0,
+    "udalm.weight": 0.2,
 }
 
 
@@ -43,7 +43,7 @@ def test_keys_said_to_have_no_effect_change_no_stage(
     method, settings, bert_folder, files, tmp_path
 ):
     keys = settings | {"method": method, "cepc.lambdas": [1.0]}
-    if METHODS[method].needs is HeadModel:
+    if METHODS[method].several_sources:
         other = tmp_path / "other.csv"
         other.write_text("".join(files[0].read_text().splitlines(keepends=True)[:-1]))
         keys |= {"model.name": bert_folder, "data.source": [files[0], other]}

@@ -73,15 +73,17 @@ def test_each_family_gives_the_same_probabilities_in_pytorch(backbone, gpt2, ber
 def test_ensembles_poolings_and_odd_checkpoints_do_too(bert, tmp_path):
     earlier = {"num_labels": 5, "problem_type": "multi_label_classification"}
     tuned = saved("bert", tmp_path, "BertForSequenceClassification", **earlier)
-    modern = saved("modernbert", tmp_path, "ModernBertForSequenceClassification", **earlier)
+    modern = saved(
+        "modernbert", tmp_path, "ModernBertForSequenceClassification", norm_bias=True, **earlier
+    )
     (japanese := tmp_path / "japanese").mkdir()
     cases = [
         (bert, TANH | FULL, {"ensemble": Ensemble((0, 1, 0), majority=True)}),
-        (modern, LORA, {"ensemble": Ensemble((0, 1), (0.2, 0.8))}),
+        (modern, BOTTLENECKS, {"ensemble": Ensemble((0, 1), (0.2, 0.8))}),
         (bert, {}, {"ensemble": Ensemble((0, 0))}),
         (tuned, {}, {}),
         (tuned, FULL, {}),
-        (modern, {"pooling": "max", "prefix": "fair "}, {}),
+        (modern, FULL | {"pooling": "max", "prefix": "fair "}, {}),
         (load_backbone(tiny_bert.japanese(japanese)), {}, {}),
     ]
     for family, mode in {"mpnet": "mean_sqrt_len_tokens", "qwen3": "weightedmean"}.items():
@@ -92,6 +94,7 @@ def test_ensembles_poolings_and_odd_checkpoints_do_too(bert, tmp_path):
 
     config = json.loads((tmp_path / "export4/config.json").read_text())
     assert ([*config["id2label"].values()], config.get("problem_type")) == (LABELS, None)
+    assert "id2label" not in json.loads((tmp_path / "export5/config.json").read_text())
     assert "3 heads on 2 encoders. They vote" in (tmp_path / "export0/README.md").read_text()
 
 

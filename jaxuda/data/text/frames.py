@@ -41,6 +41,8 @@ def chat_frame(tokenizer: Any, end: int) -> Frame:
     turns = [{"role": "user", "content": _QUESTION}, {"role": "assistant", "content": _ANSWER}]
     asked = tokenizer.apply_chat_template(turns[:1], add_generation_prompt=True, **options)
     opened, _, rest = tokenizer.apply_chat_template(turns, **options).partition(_ANSWER)
+    if asked.rstrip().endswith("<think>"):  # It thinks whatever it is told.
+        asked = asked.rstrip() + "\n\n</think>\n\n"
     before, after = asked.split(_QUESTION)
     control = {index for index, token in tokenizer.added_tokens_decoder.items() if token.special}
 

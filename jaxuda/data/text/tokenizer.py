@@ -88,6 +88,12 @@ class Tokenizer:
     def frame(self) -> Frame:
         return Frame(self.opening, self.closing)
 
+    @property
+    def loaded_class(self) -> str | None:
+        """transformers may overrule a decoder's settings, by the type of its model."""
+        name = None if self._chatting is None else type(self._chatting).__name__
+        return "PreTrainedTokenizerFast" if name == "TokenizersBackend" else name  # Its older name.
+
     @functools.cached_property
     def chat(self) -> Frame | None:
         """A user's turn, if it has a chat template."""

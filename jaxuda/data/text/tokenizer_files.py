@@ -98,6 +98,7 @@ def copy_tokenizer(source: Path, target: Path, tokenizer: Tokenizer, spec: Token
         if (source / name).is_file():
             shutil.copyfile(source / name, target / name)
     settings = {"tokenizer_class": spec.usual_class} | _settings(source)
+    settings["tokenizer_class"] = tokenizer.loaded_class or settings["tokenizer_class"]
     settings.pop("auto_map", None)  # It names code, which is not copied.
     normalizer = getattr(tokenizer.backend, "normalizer", None)
     if isinstance(normalizer, tokenizers.normalizers.BertNormalizer):

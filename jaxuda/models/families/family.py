@@ -130,6 +130,7 @@ class Family(NamedTuple):
     missing_weights: Callable[[Mapping[str, Any], Weights], dict[TreePath, np.ndarray]] = (
         lambda raw, found: {}
     )
+    learning_rates: Mapping[str, float] = {}  # By `model.peft`, where the usual would be too high.
     transposed: bool = True  # Whether the files hold a kernel as (outputs, inputs).
     attention_bias: bool = False  # Whether its attention adds a position bias.
     looped: slice = slice(None)  # The layers in its loop. Its first or its last may run apart.

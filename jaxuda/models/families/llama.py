@@ -18,7 +18,7 @@ from jaxuda.models.dropout import Dropout, Places
 from jaxuda.models.families import family
 from jaxuda.models.families.family import Activations, NetworkConfig, TorchClass
 from jaxuda.models.layer_stack import ByLayer, Execution
-from jaxuda.models.layers import ACTIVATIONS, Linear, States
+from jaxuda.models.layers import ACTIVATIONS, Linear, States, stored
 from jaxuda.models.positions import CausalRows, Rotary, Turn
 from jaxuda.models.vocabulary import Readout, states_at
 from jaxuda.system.fingerprint import identity
@@ -150,7 +150,7 @@ class Layer(nn.Module):
 
     @nn.compact
     def __call__(self, x: States, how: PreparedMask, turn: Turn, places: Places | None) -> States:
-        c, depth = self.config, self.config.head_width
+        c, depth, x = self.config, self.config.head_width, stored(x)
         normed, shared = _norm(c, "attention_norm", x), c.key_heads or c.heads
         query, key, value = (
             Linear(heads * depth, c.query_bias, name=name)(normed).reshape(*x.shape[:2], -1, depth)
@@ -212,19 +212,12 @@ _MODULES = {
     "final_norm": "norm",
     "output": "lm_head",
 }
-# For `auto`. Those of T5 would be too high for a large decoder.
-_RATES = {"ia3": 3e-3, "lora": 3e-4, "adapter": 3e-4, "none": 2e-5}
 
 
 def _work(config: LlamaConfig, matrices: family.Weights) -> family.Work:
     layers, depth = sum(matrices.values()), config.heads * config.head_width * config.layers
     # A causal token sees half of its input, on average.
     return family.Work((layers, 0, layers + config.vocabulary * config.width), (depth / 2, depth))
-
-
-def _tuning(config: LlamaConfig, peft: str | None) -> dict[str, Any]:
-    rate = _RATES[peft := peft or "ia3"]
-    return {"model.peft": peft, "train.batch_size": 8, "train.learning_rate": rate}
 
 
 def _family(stem: str, tokenizer: str, presets: Mapping[str, LlamaConfig]) -> family.Family:
@@ -241,9 +234,10 @@ def _family(stem: str, tokenizer: str, presets: Mapping[str, LlamaConfig]) -> fa
             encoder=TorchClass(f"{stem}Model"),
             language_model=whole,
         ),
-        tuning=_tuning,
+        tuning=lambda config, peft: {"model.peft": peft or "ia3", "train.batch_size": 8},
         hugging_face_name=family.named_by(_MODULES, "layers"),
         modern_name=lambda name: name.removeprefix("model."),
+        learning_rates={"lora": 3e-4, "adapter": 3e-4, "none": 2e-5},
     )
 
 

@@ -18,7 +18,7 @@ from jaxuda.models.dropout import Dropout, Places
 from jaxuda.models.families import family
 from jaxuda.models.families.family import Activations, NetworkConfig, TorchClass, TreePath
 from jaxuda.models.layer_stack import ByLayer, Execution
-from jaxuda.models.layers import ACTIVATIONS, Linear, Offsets, States, layer_norm
+from jaxuda.models.layers import ACTIVATIONS, Linear, Offsets, States, layer_norm, stored
 from jaxuda.models.pooling import Pooling
 from jaxuda.models.positions import Rotary, Turn, positions_in_segment
 from jaxuda.models.vocabulary import Readout, marked_states, unmarked
@@ -120,7 +120,7 @@ class Layer(nn.Module):
 
     @nn.compact
     def __call__(self, x: States, sees: tuple[PreparedMask, Turn], places: Places | None) -> States:
-        c, (how, turn) = self.config, sees
+        c, (how, turn), x = self.config, sees, stored(x)
         dropout, depth = Dropout(c.attention_dropout, places), c.head_width
         normed = x if self.is_first else _norm(c, "attention_norm", x.dtype)(x)
         fused = Linear(3 * c.width, c.attention_bias, name="qkv")(normed)

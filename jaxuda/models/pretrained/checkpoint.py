@@ -69,14 +69,16 @@ def read_config(files: Pretrained) -> NetworkConfig:
 def _sources(files: Pretrained, config: NetworkConfig) -> dict[TreePath, str]:
     """The tensor that holds each weight. Files also hold other heads, and copies."""
     family, shapes = find_family(files.model_type), flatten_dict(weight_shapes(config))
+    needed = shapes if family.answers_prompts else flatten_dict(weight_shapes(config, False))
     paths, found = {family.hugging_face_name(path): path for path in shapes}, {}
     # Of two for one weight, one with the very name counts. Else a classifier's, not a pooler's.
     for name in sorted(files.tensor_shapes, key=lambda name: (name not in paths, name)):
         if (path := paths.get(family.modern_name(name))) and path not in found:
             order = -1 if path[-1] == "kernel" and family.transposed else 1
-            if files.tensor_shapes[name][::order] != shapes[path].shape:
+            if files.tensor_shapes[name][::order] == shapes[path].shape:
+                found[path] = name
+            elif path in needed:
                 raise UsageError(f"In {files.name}, the shape of {name} contradicts config.json.")
-            found[path] = name
     return found
 
 
@@ -95,27 +97,32 @@ def read_weights(files: Pretrained, config: NetworkConfig, dtype: Any, place: Pl
     return unflatten_dict(weights)
 
 
-def read_earlier_head(files: Pretrained) -> EarlierHead | None:
+def read_earlier_head(files: Pretrained, config: NetworkConfig) -> EarlierHead | None:
     """That of an export, or of one of transformers' classifiers."""
     if all((files.folder / name).is_file() for name in (EXPORTED, EXPORTED_HEAD)):
         paths = [files.folder / EXPORTED_HEAD]
         names = {f"layer_{i}": f"layer_{i}" for i in range(len(read_shapes(paths)) // 2)}
         labels = (described := read_json(files.folder / EXPORTED)).get("labels", [])
-        layers = _layers(paths, names, len(labels))
+        layers = _layers(paths, names, config.width, len(labels))
         return EarlierHead(labels, layers, stored_pooling(described), is_apart=True)
     if "ForSequenceClassification" not in str(files.config.get("architectures")):
         return None
     numbered = files.config.get("id2label") or {"0": "LABEL_0", "1": "LABEL_1"}
     labels = [str(numbered.get(str(index))) for index in range(len(numbered))]
     kind = find_family(files.model_type).export.classifier
-    names = {"layer_0": kind.outer["head"]} if kind else {}
-    return EarlierHead(labels, _layers(files.weight_files, names, len(labels)))
+    # A class of its authors' own may read other vectors.
+    is_usual = kind and kind.name in files.config["architectures"]
+    names = {"layer_0": kind.outer["head"]} if kind and is_usual else {}
+    return EarlierHead(labels, _layers(files.weight_files, names, config.width, len(labels)))
 
 
-def _layers(files: Sequence[Path], names: Mapping[str, str], classes: int) -> Params:
+def _layers(files: Sequence[Path], names: Mapping[str, str], width: int, classes: int) -> Params:
     """A perceptron, or nothing if those files do not hold it all."""
     leaves = {"kernel": "weight", "bias": "bias"}
     paths = {f"{name}.{leaves[leaf]}": (x, leaf) for x, name in names.items() for leaf in leaves}
     found = {paths[name]: x.T.astype(np.float32) for name, x in read_tensors(files, paths)}
-    is_whole = found and len(found) == len(paths) and len(found[max(names), "bias"]) == classes
+    is_whole = len(found) == len(paths) > 0 and found[max(names), "kernel"].shape == (
+        width,
+        classes,
+    )
     return unflatten_dict(found) if is_whole else {}

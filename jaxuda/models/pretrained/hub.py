@@ -29,6 +29,10 @@ EXPORTED, EXPORTED_HEAD = "classifier.json", "head.safetensors"
 EXPORTED_POOLER, ADAPTER = "pooler.safetensors", "adapter_config.json"
 _SMALL_FILES = [*tokenizer_files.FILES, MODULES, PROMPTS, SENTENCE_SETTINGS, f"*_Pooling/{CONFIG}"]
 _SMALL_FILES += [EXPORTED, EXPORTED_HEAD, EXPORTED_POOLER]
+_MERGE = (
+    "Name its base model, or merge them in peft with merge_and_unload().save_pretrained(FOLDER) "
+    "and copy the tokenizer's files there."
+)
 
 
 @dataclass(frozen=True)
@@ -39,6 +43,7 @@ class Pretrained:
     model_type: str
     weight_files: tuple[Path, ...]
     checksums: Mapping[str, str]  # The SHA-256 of each file that is read, by its name.
+    is_whole: bool = True  # False if the Hub could not say what other files the model has.
     tokenizers: dict[str, Tokenizer] = field(default_factory=dict, compare=False, repr=False)
 
     def tokenizer(self, kind: str = "auto") -> Tokenizer:
@@ -95,11 +100,12 @@ def _network_in(folder: Path) -> Path:
 def _from_folder(given: Path, with_weights: bool) -> Pretrained:
     folder = _network_in(given)
     present = {path.name for path in folder.iterdir()}
-    if CONFIG not in present:
+    has_weights = any(file.startswith(WEIGHT_FILES) for file in present)
+    if CONFIG not in present or (ADAPTER in present and not has_weights):
         raise _no_network(str(folder), present, folder.joinpath)
     kind = _model_type(str(folder), folder)
     vocabulary, weights = _vocabulary(str(folder), present, folder.joinpath), []
-    if with_weights or any(file.startswith(WEIGHT_FILES) for file in present):  # For the revision.
+    if with_weights or has_weights:  # For the revision.
         weights = _weights(str(folder), present, folder.joinpath)
     checksums = {p.name: _sha256(p) for p in (folder / CONFIG, *vocabulary, *weights)}
     revision = f"sha256:{hashlib.sha256(bytes.fromhex(''.join(checksums.values()))).hexdigest()}"
@@ -122,8 +128,7 @@ def _from_hub(name: str, revision: str | None, with_weights: bool, download: boo
             raise _no_network(name, hub.list_repo_files(name, revision=revision), fetch) from None
         revision = folder.name  # The cache names a snapshot by its commit.
         kind = _model_type(name, folder)
-        if download:
-            _fetch_small_files(name, revision)
+        is_whole = not download or _fetch_small_files(name, folder)
         cached = {path.name for path in folder.iterdir()}
         if importlib.util.find_spec("torch") is None:  # Another tool may have left its format.
             cached = {file for file in cached if not file.startswith("pytorch_model")}
@@ -149,16 +154,21 @@ def _from_hub(name: str, revision: str | None, with_weights: bool, download: boo
             "log in if the model is private."
         ) from error
     checksums = {p.name: _cached_sha256(p) for p in (folder / CONFIG, *vocabulary, *weights)}
-    return Pretrained(name, revision, folder, kind, tuple(weights), checksums)
+    return Pretrained(name, revision, folder, kind, tuple(weights), checksums, is_whole)
 
 
-def _fetch_small_files(name: str, commit: str) -> None:
-    """The Hub's client remembers a commit's files, so this needs the network only once."""
-    from huggingface_hub import errors, snapshot_download, utils
+def _fetch_small_files(name: str, folder: Path) -> bool:
+    """Whether they are all there. The Hub's client lists a commit's files only once."""
+    from huggingface_hub import get_cached_repo_tree, snapshot_download, utils
 
-    offline = errors.LocalEntryNotFoundError, errors.IncompleteSnapshotError
-    with contextlib.suppress(*offline), utils.disable_progress_bars():
-        snapshot_download(name, revision=commit, allow_patterns=[CONFIG, *_SMALL_FILES])
+    try:
+        with utils.disable_progress_bars():
+            snapshot_download(name, revision=folder.name, allow_patterns=[CONFIG, *_SMALL_FILES])
+        return bool(get_cached_repo_tree(name, revision=folder.name))
+    except Exception:  # With no network, behind a proxy, or on a cache that is read-only.
+        if not any((folder / file).exists() for file in VOCABULARIES):
+            raise
+        return False
 
 
 def _sha256(path: Path) -> str:
@@ -190,11 +200,7 @@ def _no_network(name: str, present: Collection[str], fetch: Callable[[str], Path
     """Says what else a folder with no config.json is."""
     if ADAPTER in present:
         base = read_json(fetch(ADAPTER)).get("base_model_name_or_path")
-        return UsageError(
-            f"{name} is a peft adapter for {base}, and no whole model. Name that model, or merge "
-            "the two in peft, with merge_and_unload().save_pretrained(FOLDER), and copy the "
-            "tokenizer's files there."
-        )
+        return UsageError(f"{name} is a peft adapter for {base}, and no whole model. {_MERGE}")
     if EXPORTED in present:
         return UsageError(
             f"{name} is a part of a run folder, or an export that is not one whole model. Name a "
@@ -225,7 +231,10 @@ def _vocabulary(name: str, present: Collection[str], fetch: Callable[[str], Path
 
 
 def _weight_format(name: str, present: Collection[str]) -> str:
-    best = _first_of(name, present, *(file + end for file in WEIGHT_FILES for end in ("", _INDEX)))
+    formats = [file + end for file in WEIGHT_FILES for end in ("", _INDEX)]
+    if ADAPTER in present and not set(formats) & set(present):
+        raise UsageError(f"{name} is a peft adapter, and no whole model. {_MERGE}")
+    best = _first_of(name, present, *formats)
     if ".bin" in best and importlib.util.find_spec("torch") is None:  # Before gigabytes download.
         raise UsageError(
             f"The weights of {name} are only in PyTorch's format. Run: pip install torch"

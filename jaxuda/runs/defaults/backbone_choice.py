@@ -64,6 +64,8 @@ def choose_settings(
     if not swept & {"model.name", "model.peft"}:  # No one recipe suits them all.
         shape = PRESETS.get(name) or read_config(backbones.find(name, config.model.revision, False))
         values |= family_of(shape).tuning(shape, given.get("model.peft")) | recipes.AUTO_TUNING
+        if shape.positions and not family_of(shape).answers_prompts:
+            values["data.max_length"] = min(budget.max_length, shape.positions)
     if not given.keys() & {"train.steps", "train.epochs"} and "train.epochs" not in swept:
         batch_size = freeze(values | dict(given)).train.batch_size
         rows = sum(min(len(one), config.data.shots or len(one)) for one in problem.sources)

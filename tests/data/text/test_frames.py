@@ -9,6 +9,7 @@ from jaxuda.errors import UsageError
 from jaxuda.models.assembly import build_classifier
 from jaxuda.models.backbone import load_backbone
 from jaxuda.models.pretrained.hub import find_pretrained
+from tests.support import tiny_tokenizers
 from tests.support.saved import saved_by_transformers
 
 LABELS, QUESTION = ["bad", "very good"], " Good or {bad}?"
@@ -40,6 +41,13 @@ def test_a_chat_has_the_tokens_of_its_template_on_any_day(tmp_path, family):
     assert control("</s> <s> <|im_end|> <|im_start|>system {{ 1 }}") == control("a")
     long = codec_of(tmp_path, **{"data.max_length": 64}).inputs(["word " * 99]).tokens[0]
     assert (len(long), long[-9:].tolist()) == (64, ours.inputs[0][-9:].tolist())
+
+
+def test_a_model_that_always_thinks_answers_once_it_has_stopped(tmp_path):
+    saved_by_transformers("qwen2", tmp_path)
+    thinking = tiny_tokenizers.CHAT_ML.replace("assistant\\n' }}", "assistant\\n<think>\\n' }}")
+    (tmp_path / "chat_template.jinja").write_text(thinking)
+    assert codec_of(tmp_path).frame.reply.context == "assistant\n<think>\n\n</think>\n\n"
 
 
 @pytest.mark.parametrize(("family", "keys"), [("llama", {}), ("qwen2", {"prompt.chat": False})])

@@ -7,6 +7,7 @@ import shutil
 import jax
 import numpy as np
 import pytest
+import safetensors.numpy
 
 from jaxuda.config.freeze import freeze
 from jaxuda.models.assembly import build_classifier, describe_classifier
@@ -66,6 +67,16 @@ def test_a_head_of_transformers_is_kept_only_for_its_own_labels(tmp_path):
     assert "replaces it" in untrained(tmp_path, ["negative", "positive"], keep_head=False)[1]
 
 
+def test_other_heads_that_do_not_fit_are_left_out(tmp_path):
+    tiny_bert.write_model(tmp_path, True, architectures=["BertForSequenceClassification"])
+    tensors = safetensors.numpy.load_file(tmp_path / "model.safetensors")
+    odd = {"cls.predictions.decoder.bias": 3, "classifier.weight": (2, 48), "classifier.bias": 2}
+    tensors |= {name: np.ones(shape, np.float32) for name, shape in odd.items()}
+    safetensors.numpy.save_file(tensors, tmp_path / "model.safetensors")
+    assert "replaces it" in untrained(tmp_path, ["LABEL_0", "LABEL_1"])[1]
+    assert not load_backbone(find_pretrained(str(tmp_path))).model.config.language_head
+
+
 @pytest.mark.parametrize("kind", ["T5EncoderModel", "T5ForSequenceClassification"])
 def test_a_t5_with_no_output_layer_has_a_head(tmp_path, kind):
     whole = saved_by_transformers("t5", tmp_path, kind, **tiny.V1_1)
@@ -93,6 +104,8 @@ def refusal(command, settings, files, tmp_path):
 def test_other_folders_are_told_apart(refusal, bert, tmp_path):
     classifier(bert, {}).export(tmp_path / "adapter")
     assert f"a peft adapter for {bert.name}" in refusal(tmp_path / "adapter")
+    shutil.copy(f"{bert.name}/config.json", tmp_path / "adapter")
+    assert "a peft adapter" in refusal(tmp_path / "adapter")
     classifier(bert, {}).save(tmp_path / "saved")
     assert "is a run folder" in refusal(tmp_path / "saved")
     assert "a part of a run folder" in refusal(tmp_path / "saved/model")
@@ -127,6 +140,7 @@ def test_no_code_in_a_models_folder_is_run_or_exported(tmp_path):
     (tmp_path / "modules.json").write_text(json.dumps(modules))
     backbone = load_backbone(find_pretrained(str(tmp_path)))
     classifier(backbone, {"peft": "none"}).export(tmp_path / "out")
+    assert "code of its own, which is not run" in backbone.warnings[0]
     assert not (tmp_path / "ran").exists()
     assert not [x for x in tmp_path.glob("out/*.json") if "theirs." in x.read_text()]
 

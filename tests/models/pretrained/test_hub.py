@@ -102,6 +102,15 @@ def test_a_cache_that_another_tool_left_incomplete_is_completed(tiny_folder, tmp
     assert [*tmp_path.glob("models--acme--t5/snapshots/*/tokenizer_config.json")], done.stderr
 
 
+def test_such_a_cache_still_serves_if_the_hub_refuses(tiny_folder, tmp_path):
+    snapshot = tmp_path / "models--acme--t5/snapshots" / COMMIT
+    shutil.copytree(tiny_folder, snapshot)
+    find = FIND.replace(").revision", f", '{COMMIT}').is_whole")
+    with serve(lambda _: (403, {}, b"")) as (address, _):
+        done = python("-c", find, HF_ENDPOINT=address, HF_HUB_CACHE=str(tmp_path))
+    assert done.stdout.strip() == "False", done.stderr
+
+
 def test_weights_that_need_pytorch_are_refused_before_they_download(tiny_folder, tmp_path):
     folder = shutil.copytree(tiny_folder, tmp_path / "model")
     (folder / "model.safetensors").unlink()
