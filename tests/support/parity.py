@@ -106,6 +106,7 @@ def assert_classes_match(
         layer.weight.data = torch.tensor(np.array(own["kernel"]).T)
         layer.bias.data = torch.tensor(np.array(own["bias"]))
     tuned = Tuning(theirs, params["encoders"]["0"])
+    theirs.to(getattr(torch, model.dtype))
 
     inputs = _padded([examples.inputs[i] for i in range(len(examples))])
     inputs |= {} if token_types is None else {"token_type_ids": token_types}

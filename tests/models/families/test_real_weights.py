@@ -40,7 +40,10 @@ def test_an_encoder(name, tuning):
     pretrained = find_pretrained(name)
     assert read_config(pretrained) == PRESETS[name]
     examples = HeadCodec(pretrained.tokenizer(), "abc", 150).labelled(TEXTS, "abcabc")
-    parity.assert_classes_match(pretrained, examples, tuning, 152, spread=SPREAD)
+    # In float32, PyTorch's own gradients of ModernBERT are 1e-4 from the exact ones.
+    dtype = "float64" if name == MODERNBERT else "float32"
+    with jax.enable_x64(dtype == "float64"):
+        parity.assert_classes_match(pretrained, examples, tuning, 152, spread=SPREAD, dtype=dtype)
     if name != MPNET:
         corpus = masked_tokens(TEXTS[:4], pretrained.tokenizer(), 0.15, 48, Ranking())
         parity.assert_masked_tokens_match(pretrained, corpus, tuning, spread=SPREAD)
