@@ -73,7 +73,11 @@ class LayerLoop:
             def step(x: States, turn: tuple[Any, Array]) -> tuple[Any, Any]:
                 return jax.lax.switch(turn[1], [*bodies.values()], x, turn[0])
 
-            body = jax.checkpoint(step, prevent_cse=False) if self.remat else step
+            body: Callable[..., Any] = step
+            if self.remat or len(bodies) > 1:
+                # Left to itself, a switch would save a copy of its weights for the backward pass.
+                kept = None if self.remat else jax.checkpoint_policies.dots_saveable
+                body = jax.checkpoint(step, prevent_cse=False, policy=kept)
             branches = jnp.array([[*bodies].index(kind) for kind in kinds])
             return list(jax.lax.scan(body, x, ((own, numbers), branches))[1])
         traced_once = {
