@@ -47,16 +47,24 @@ class Workload(NamedTuple):
 
 _GPT2 = {"model.name": "distilbert/distilgpt2"}
 _SMOL = {"model.name": "HuggingFaceTB/SmolLM2-135M-Instruct"}
-_MODERN = {"model.name": "answerdotai/ModernBERT-base", "model.pooling": "mean"}
-_MODERN |= {"model.peft": "lora", "prompt.template": "", "prompt.label_words": {}}
+_HEAD = {
+    "model.pooling": "mean",
+    "model.peft": "lora",
+    "prompt.template": "",
+    "prompt.label_words": {},
+}
+_MODERN = _HEAD | {"model.name": "answerdotai/ModernBERT-base"}
+_MPNET = _HEAD | {"model.name": "sentence-transformers/all-mpnet-base-v2", "method": "source_only"}
 WORKLOADS = {
     "masking": Workload("feuda/amazon", "feuda_language", {}),
     "classification": Workload("feuda/amazon", "feuda_classification", {}),
     "mmd": Workload("feuda/amazon", "mmd", {"method": "mmd"}),
     "gpt2_language": Workload("feuda/amazon", "feuda_language", _GPT2),
     "gpt2_classification": Workload("feuda/amazon", "feuda_classification", _GPT2),
+    "llama_language": Workload("feuda/amazon", "feuda_language", _SMOL),
     "llama_classification": Workload("feuda/amazon", "feuda_classification", _SMOL),
     "modernbert_classification": Workload("feuda/amazon", "feuda_classification", _MODERN),
+    "mpnet_classification": Workload("feuda/amazon", "source_only", _MPNET),
     "cepc_grid": Workload("cepc/incident", "lambda", {"cepc.lambdas": "1"}),
     "cepc_final": Workload("cepc/incident", "paired", {"cepc.lambdas": "1"}),
     "t5_prediction": Workload("feuda/amazon", "source_only", {"method": "source_only"}, True),
@@ -123,6 +131,8 @@ def _raw_config(family: str, c: Any) -> dict[str, Any]:
         sizes |= {"num_attention_heads": c.heads, "num_hidden_layers": c.layers}
     if family == "modernbert":
         sizes |= {"pad_token_id": 0}
+    if family == "mpnet":
+        sizes |= {"max_position_embeddings": 514, "layer_norm_eps": c.epsilon}
     if family == "llama":
         sizes |= {"num_key_value_heads": c.key_heads, "tie_word_embeddings": c.tied_output}
         sizes |= {"rope_theta": c.rotary.theta, "rms_norm_eps": c.epsilon}

@@ -26,6 +26,7 @@ def tiny_presets(tiny_data, no_hub, monkeypatch):
     [
         ("mmd", False),
         ("gpt2_language", False),
+        ("mpnet_classification", False),
         ("llama_classification", False),
         ("modernbert_classification", False),
         ("cepc_final", False),
