@@ -165,7 +165,7 @@ def approximate_tokenizer(spec: TokenizerSpec, texts: Iterable[str], size: int) 
     for word, count in words.items():
         first, *rest = _PIECE.findall(word)
         common.update(dict.fromkeys((_WORD_START + first, *rest), count))
-    control = "<pad>", "</s>", "<unk>", "<mask>"
+    control = "</s>", "<pad>", "<unk>", "<mask>"  # To a RoBERTa, token 1 is padding.
     first_pieces = *control, *_SENTINELS, *sorted({_WORD_START, *"".join(words)})
     pieces = [*dict.fromkeys([*first_pieces, *(piece for piece, _ in common.most_common())])]
     backend = tokenizers.Tokenizer(models.Unigram([(piece, -1.0) for piece in pieces[:size]], 2))
