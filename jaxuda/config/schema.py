@@ -296,6 +296,11 @@ class Config(Section):
     def is_sweep(self) -> bool:
         return self.sweep != SweepConfig()
 
+    @property
+    def self_trains_after_feuda(self) -> bool:
+        readers = KEYS["self_training.after_feuda"].read_by
+        return self.self_training.after_feuda and self.method in readers
+
 
 def _keys(record: Any, prefix: str = "", **inherited: Any) -> Iterator[tuple[str, Facts]]:
     for one in fields(record):

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from jaxuda.config.files import is_method_file
-from jaxuda.config.schema import KEYS, Config
+from jaxuda.config.schema import Config
 from jaxuda.errors import UsageError, unknown
 from jaxuda.methods import alignment, auto, dann, feuda, m3sda, mdda, source_only, udalm
 from jaxuda.methods.cepc import plan as cepc_plan
@@ -71,7 +71,7 @@ def find_method(name: str) -> Method:
 def check_model(config: Config, model: Model) -> None:
     """Refuses a model on which the config's method has no meaning."""
     name, lacks = config.method, find_method(config.method).lacks
-    if config.self_training.after_feuda and name in KEYS["self_training.after_feuda"].read_by:
+    if config.self_trains_after_feuda:
         name, lacks = f"{name}, with self_training.after_feuda,", lacks_language
     if need := lacks(model):
         raise UsageError(

@@ -41,15 +41,22 @@ class Joint:
     ramp: str = field(metadata={"static": True})
 
 
+@identity("jaxuda.methods.udalm.mixed_loss")
+def mixed_loss(
+    model: Forward, batches: Batches, weight: float | Scalar, progress: Scalar
+) -> tuple[Scalar, dict[str, Scalar]]:
+    """λ * classification + (1 - λ) * language modelling."""
+    labelled, language = (jnp.mean(model(batches[name]).nll) for name in ("source", "language"))
+    terms = {"classification": labelled, "language": language}
+    return weight * labelled + (1 - weight) * language, terms
+
+
 @identity("jaxuda.methods.feuda.joint_loss")
 def joint_loss(
     model: Forward, batches: Batches, options: Joint, progress: Scalar
 ) -> tuple[Scalar, dict[str, Scalar]]:
-    """Appendix B: λ * classification + (1 - λ) * language modelling."""
-    labelled, language = (jnp.mean(model(batches[name]).nll) for name in ("source", "language"))
-    share = RAMPS[options.ramp](progress)
-    terms = {"classification": labelled, "language": language}
-    return share * labelled + (1 - share) * language, terms
+    """Appendix B: the mixed loss, with the λ of its ramp."""
+    return mixed_loss(model, batches, RAMPS[options.ramp](progress), progress)
 
 
 def feuda_joint(task: Task) -> Plan:

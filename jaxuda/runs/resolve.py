@@ -151,6 +151,4 @@ def reads(run: Config, key: str) -> bool:
         return True
     if run.masking.at_inference and key in ("masking.rate", "masking.blank"):
         return True
-    self_trains = run.method in KEYS["self_training.after_feuda"].read_by
-    starts_with_feuda = self_trains and run.self_training.after_feuda
-    return run.method in readers or (starts_with_feuda and "feuda" in readers)
+    return run.method in readers or (run.self_trains_after_feuda and "feuda" in readers)

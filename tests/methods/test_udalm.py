@@ -5,7 +5,7 @@ import pytest
 
 from jaxuda.commands.dry_run import plan_dry_run
 from jaxuda.config.freeze import freeze
-from jaxuda.methods.udalm import mixed_loss
+from jaxuda.methods.feuda import mixed_loss
 
 
 def test_it_models_the_target_alone_and_then_mixes_by_the_domains_sizes(

@@ -52,18 +52,12 @@ class BertConfig(NetworkConfig):
     pooler_activation: ClassVar[str] = "tanh"
     language_activation: ClassVar[str | None] = None  # If it is not that of the layers.
     keys: ClassVar[Mapping[str, str]] = {
-        "width": "hidden_size",
-        "hidden_width": "intermediate_size",
-        "heads": "num_attention_heads",
-        "layers": "num_hidden_layers",
-        "vocabulary": "vocab_size",
-        "positions": "max_position_embeddings",
+        **family.USUAL_KEYS,
         "token_types": "type_vocab_size",
         "activation": "hidden_act",
         "epsilon": "layer_norm_eps",
         "dropout": "hidden_dropout_prob",
         "attention_dropout": "attention_probs_dropout_prob",
-        "tied_output": "tie_word_embeddings",
     }
 
     @classmethod

@@ -17,6 +17,17 @@ from jaxuda.system.fingerprint import NO_EFFECT
 TreePath = tuple[str, ...]
 Weights = Mapping[TreePath, Any]
 
+# For `given_fields`: the names that most config.json files have.
+USUAL_KEYS = {
+    "width": "hidden_size",
+    "hidden_width": "intermediate_size",
+    "heads": "num_attention_heads",
+    "layers": "num_hidden_layers",
+    "vocabulary": "vocab_size",
+    "positions": "max_position_embeddings",
+    "tied_output": "tie_word_embeddings",
+}
+
 
 class NetworkConfig:
     """A network's shape. Each family's is a frozen dataclass with its own `@identity`."""
@@ -88,6 +99,12 @@ class Work(NamedTuple):
     # Attention's features in all layers, for two input tokens and for an answer token's key.
     attention: tuple[float, float]
     windowed: tuple[float, int] = (0, 0)  # More of them that see only so far, and how far.
+
+
+def decoder_work(config: Any, matrices: Weights) -> Work:
+    layers, depth = sum(matrices.values()), config.heads * config.head_width * config.layers
+    # A causal token sees half of its input, on average.
+    return Work((layers, 0, layers + config.vocabulary * config.width), (depth / 2, depth))
 
 
 class TorchClass(NamedTuple):

@@ -138,12 +138,6 @@ _MODULES = {
 hugging_face_name = family.named_by(_MODULES, "h")
 
 
-def _work(config: Gpt2Config, matrices: family.Weights) -> family.Work:
-    layers, depth = sum(matrices.values()), config.width * config.layers
-    # A causal token sees half of its input, on average.
-    return family.Work((layers, 0, layers + config.vocabulary * config.width), (depth / 2, depth))
-
-
 def _tuning(config: Gpt2Config, peft: str | None) -> dict[str, Any]:
     keys = {"model.peft": peft or "ia3", "train.batch_size": 8}
     return keys | {"train.learning_rate": 3e-2} if keys["model.peft"] == "ia3" else keys
@@ -156,7 +150,7 @@ FAMILY = family.Family(
     # In GPT-2's training a document follows this token. It also leaves no input empty.
     tokenizer=TokenizerSpec("GPT2Tokenizer", opens=True, closes=False, end="<|endoftext|>"),
     language_objective="next token",
-    work=_work,
+    work=family.decoder_work,
     export=family.Export(
         peft_targets=(r".*c_attn", r".*mlp\.c_proj", r".*c_attn"),
         encoder=TorchClass("GPT2Model"),

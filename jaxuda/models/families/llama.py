@@ -126,17 +126,11 @@ class Qwen3Config(Qwen2Config):
 
 
 _KEYS = {
-    "width": "hidden_size",
-    "hidden_width": "intermediate_size",
-    "heads": "num_attention_heads",
+    **family.USUAL_KEYS,
     "key_heads": "num_key_value_heads",
-    "layers": "num_hidden_layers",
-    "vocabulary": "vocab_size",
-    "positions": "max_position_embeddings",
     "epsilon": "rms_norm_eps",
     "given_head_width": "head_dim",
     "activation": "hidden_act",
-    "tied_output": "tie_word_embeddings",
     "attention_dropout": "attention_dropout",
 }
 
@@ -214,12 +208,6 @@ _MODULES = {
 }
 
 
-def _work(config: LlamaConfig, matrices: family.Weights) -> family.Work:
-    layers, depth = sum(matrices.values()), config.heads * config.head_width * config.layers
-    # A causal token sees half of its input, on average.
-    return family.Work((layers, 0, layers + config.vocabulary * config.width), (depth / 2, depth))
-
-
 def _family(stem: str, tokenizer: str, presets: Mapping[str, LlamaConfig]) -> family.Family:
     whole = TorchClass(f"{stem}ForCausalLM", "model.", "CAUSAL_LM", {"output": "lm_head"})
     return family.Family(
@@ -228,7 +216,7 @@ def _family(stem: str, tokenizer: str, presets: Mapping[str, LlamaConfig]) -> fa
         presets=presets,
         tokenizer=TokenizerSpec(tokenizer, opens=True, closes=False, varies=True),
         language_objective="next token",
-        work=_work,
+        work=family.decoder_work,
         export=family.Export(
             peft_targets=(r".*\.[kv]_proj", r".*down_proj", r".*\.[qv]_proj"),
             encoder=TorchClass(f"{stem}Model"),

@@ -78,12 +78,7 @@ class ModernBertConfig(NetworkConfig):
 
 _THETAS = {"full_attention": "global_rope_theta", "sliding_attention": "local_rope_theta"}
 _KEYS = {
-    "width": "hidden_size",
-    "hidden_width": "intermediate_size",
-    "heads": "num_attention_heads",
-    "layers": "num_hidden_layers",
-    "vocabulary": "vocab_size",
-    "positions": "max_position_embeddings",
+    **family.USUAL_KEYS,
     "activation": "hidden_activation",
     "epsilon": "norm_eps",
     "local_span": "local_attention",
@@ -95,7 +90,6 @@ _KEYS = {
     "feed_forward_bias": "mlp_bias",
     "pooler_bias": "classifier_bias",
     "output_bias": "decoder_bias",
-    "tied_output": "tie_word_embeddings",
     "dropout": "classifier_dropout",
     "embedding_dropout": "embedding_dropout",
     "attention_dropout": "attention_dropout",
