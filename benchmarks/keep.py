@@ -15,7 +15,7 @@ from jaxuda.config.freeze import freeze
 from jaxuda.config.schema import ADDED_KEYS
 from jaxuda.config.sweep import runs_of
 from jaxuda.runs.folders import keys_but
-from jaxuda.runs.sweep_report import write_report
+from jaxuda.runs.sweep_report import read_board, write_report
 from jaxuda.system import run_files
 
 RESULTS = Path(__file__).parents[1] / "results"
@@ -36,7 +36,7 @@ def keep(name: str, parts: Sequence[Path], results: Path = RESULTS) -> Path:
             for file in (run_files.CONFIG, run_files.METRICS):
                 shutil.copy(folder / file, kept / run.folder)
     run_files.write_record(kept, run_files.Record(config, "", "", {}))
-    write_report(kept)
+    write_report(read_board(kept), kept / run_files.REPORT)
     return kept
 
 

@@ -15,10 +15,9 @@ import jax
 import jax.numpy as jnp
 
 from jaxuda.data.batches.packing import Packed
-from jaxuda.methods.source_only import supervised_loss
 from jaxuda.models.backbone import PRESETS
 from jaxuda.models.classifiers import PromptModel, weight_shapes
-from jaxuda.training.stage import Schedule
+from jaxuda.training.stage import Schedule, supervised_loss
 from jaxuda.training.step import init_state, train_step
 
 _INPUT, _ANSWER = 256, 104

@@ -13,7 +13,7 @@ from jaxuda.config.freeze import freeze, override
 from jaxuda.errors import UsageError
 from jaxuda.runs.experiment import run_experiment
 from jaxuda.runs.inputs import Inputs
-from jaxuda.runs.resolve import Experiment, resolve_adapt, resolve_config, warn_of_unread
+from jaxuda.runs.resolve import Experiment, configure, resolve_adapt, resolve_config, warn_of_unread
 from jaxuda.system import hosts
 from jaxuda.system.storage import as_folder
 from jaxuda.training.backbones import Backbones
@@ -93,7 +93,7 @@ def prepare_run(
 ) -> Experiment:
     """`changes` are keys on top of the config's."""
     settings = get_config(config) if isinstance(config, str | os.PathLike) else config
-    frozen = freeze(override(settings, changes))
+    frozen = configure(settings, changes)
     if not dry_run:
         hosts.join(frozen.mesh)
     given = given_keys(settings) | given_keys(changes)

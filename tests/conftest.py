@@ -125,6 +125,7 @@ def benchmark_folder(tmp_path_factory):
 @pytest.fixture
 def tiny_data(benchmark_folder, monkeypatch):
     monkeypatch.setenv("JAXUDA_DATA", str(benchmark_folder))
+    return benchmark_folder
 
 
 @pytest.fixture

@@ -95,7 +95,9 @@ def test_the_commands_run_in_the_order_of_their_pages(
             if words[0] == "adapt":
                 words += small
             else:
-                patch.setattr("jaxuda.cli.commands.freeze", lambda keys: freeze(shrink(keys)))
+                patch.setattr(
+                    "jaxuda.cli.commands.configure", lambda *x: freeze(shrink(override(*x)))
+                )
                 patch.setattr("jaxuda.api.prepare_run", prepare_shrunk)
             status, _, errors = command(*words)
         assert status == 0, (line, errors)

@@ -9,6 +9,8 @@ import pandas as pd
 import pytest
 
 import jaxuda
+from jaxuda.commands.dry_run import plan_dry_run
+from jaxuda.config.freeze import freeze
 from tests.support.processes import ROOT
 
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
@@ -46,9 +48,27 @@ def test_a_printed_config_runs(page, runs, shrink, tmp_path):
     assert len(jaxuda.run(keys, tmp_path)) == runs
 
 
+def test_the_method_apis_plan(settings, tmp_path):
+    [code] = re.findall(
+        r"```python\n(.*?)```", (ROOT / "docs/method-api.md").read_text(), re.DOTALL
+    )
+    (tmp_path / "mine.py").write_text(code)
+    [group] = plan_dry_run(freeze(settings | {"method": tmp_path / "mine.py"}), "cpu")
+    assert [stage.name for stage in group.stages] == ["warm_up", "scores", "pseudo_labels"]
+    assert len(group.stages[-1].streams["examples"].corpus) == 21
+
+
 def test_no_page_has_python_that_is_not_run():
     pages = {page.stem for page in PAGES if "```python" in page.read_text()}
-    assert pages == {"api", "architecture", "config", "new-method", "sweeps", "tutorial"}
+    assert pages == {
+        "api",
+        "architecture",
+        "config",
+        "method-api",
+        "new-method",
+        "sweeps",
+        "tutorial",
+    }
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

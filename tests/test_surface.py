@@ -14,12 +14,12 @@ import jaxuda.losses
 from jaxuda.cli.flags import _parser
 from jaxuda.config.files import SHIPPED
 from jaxuda.config.freeze import flatten
-from jaxuda.config.schema import Config
-from jaxuda.data.loading import BENCHMARKS
+from jaxuda.config.schema import OPTIONS, Config
+from jaxuda.data.loading import BENCHMARKS, PAIRINGS
 from jaxuda.methods import METHODS
 from jaxuda.methods.task import Task
 from jaxuda.models.classifiers import Outputs
-from jaxuda.training.stage import Forward, Stage
+from jaxuda.training.stage import Forward, Result, Stage
 from tests.support.processes import ROOT
 
 RECORD = Path(__file__).with_name("surface.txt")
@@ -58,6 +58,8 @@ def python_names():
 
 
 def config_keys():
+    yield from (f"config {key}.NAME" for key in [OPTIONS] if hasattr(Config(), key))
+    yield from (f"config sweep.pairs may be {word!r}" for word in PAIRINGS)
     for key, default in flatten(Config()).items():
         yield f"config {key} = {default!r}"
         section, _, name = key.rpartition(".")
@@ -68,12 +70,18 @@ def config_keys():
 
 
 def what_a_method_is_given():
-    for name in ("labelled", "unlabelled", "weight", "stage"):
+    names = "labelled unlabelled weight stage language stream views supervised scoring"
+    for name in (*names.split(), "label_indices", "same_on_all_hosts"):
         yield from arguments(f"task.{name}", getattr(Task, name))
+    for title, kind, public in (
+        ("task.", Task, "options source labels width start_params"),
+        ("result.", Result, "params state outputs"),
+    ):
+        yield from (title + name for name in public.split() if hasattr(kind, name))
     yield from arguments("model", Forward.__call__)
     for title, kind, public in (
-        ("task.", Task, {"config", "sources"}),
-        ("task.stage: ", Stage, {"options", "start", "extra"}),
+        ("task.", Task, {"config", "sources", "target_texts"}),
+        ("task.stage: ", Stage, {"options", "start", "extra", "state"}),
     ):
         yield from (title + f.name for f in dataclasses.fields(kind) if f.name in public)
     yield from (f"model(batch).{name}" for name in Outputs._fields)

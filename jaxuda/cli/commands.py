@@ -14,7 +14,6 @@ from jaxuda import api
 from jaxuda.cli import output
 from jaxuda.commands.compile.topology import describe_topology
 from jaxuda.config.files import get_config
-from jaxuda.config.freeze import freeze, override
 from jaxuda.config.templates import READING_KEYS
 from jaxuda.data.files.reading import ReadOptions
 from jaxuda.data.files.tables import read_parts
@@ -23,12 +22,14 @@ from jaxuda.evaluation.predictions import WRITERS
 from jaxuda.reports.markup import as_markdown
 from jaxuda.reports.tables import sheets
 from jaxuda.runs.experiment import run_experiment
-from jaxuda.runs.resolve import Experiment
+from jaxuda.runs.resolve import Experiment, configure
 from jaxuda.runs.sweep_report import read_board, write_report
 from jaxuda.system import hosts, run_files
 from jaxuda.system.storage import as_folder, writing
 
 logger = logging.getLogger(__name__)
+
+_JOINT_REPORT = Path("jaxuda-report")
 
 
 def run(flags: Namespace) -> None:
@@ -63,7 +64,7 @@ def _train(experiment: Experiment, is_dry: bool) -> None:
     runs = run_experiment(experiment)
     if not hosts.is_first():
         return
-    if max(len(config.sweep.pairs), len(config.sweep.seeds)) > 1:
+    if max(len(config.sweep.pairs), len(config.sweep.seeds)) > 1 or config.report.select:
         print(as_markdown(sheets(read_board(workdir))), end="")
     else:
         print(output.summary(runs))
@@ -75,15 +76,19 @@ def _train(experiment: Experiment, is_dry: bool) -> None:
 
 
 def report(flags: Namespace) -> None:
-    changes = _with_flags({"report.baseline": flags.baseline, "report.metric": flags.metric}, flags)
-    _allow_only(flags, ("report.baseline", "report.metric"))
-    workdir = as_folder(flags.workdir)
-    print(as_markdown(sheets(write_report(workdir, changes))), end="")
-    logger.info("The tables and plots are in %s", workdir / run_files.REPORT)
+    named = {"report.baseline": flags.baseline, "report.metric": flags.metric}
+    changes = _with_flags(named := named | {"report.select": flags.select or None}, flags)
+    _allow_only(flags, [*named])
+    folders = [*dict.fromkeys(map(as_folder, flags.workdir))]
+    board = read_board(*folders, changes=changes)
+    usual = folders[0] / run_files.REPORT if len(folders) == 1 else _JOINT_REPORT
+    write_report(board, folder := flags.output or usual)
+    print(as_markdown(sheets(board)), end="")
+    logger.info("The tables and plots are in %s", folder)
 
 
 def compile_(flags: Namespace) -> int:
-    config = freeze(override(get_config(flags.config), flags.changes))
+    config = configure(get_config(flags.config), flags.changes)
     topology = describe_topology(flags.topology)
     from jaxuda.commands.compile.steps import compile_steps
 
@@ -93,7 +98,7 @@ def compile_(flags: Namespace) -> int:
 
 
 def bench(flags: Namespace) -> None:
-    config = freeze(override(get_config(flags.config), flags.changes))
+    config = configure(get_config(flags.config), flags.changes)
     from jaxuda.commands.bench import Trial, bench
 
     trial = Trial(**{field.name: getattr(flags, field.name) for field in dataclasses.fields(Trial)})

@@ -83,7 +83,7 @@ def _parser() -> argparse.ArgumentParser:
         added = commands.add_parser(
             name, help=purpose, description=purpose, epilog=epilog, allow_abbrev=False
         )
-        if name not in (*_ON_A_CONFIG, "check"):
+        if name not in (*_ON_A_CONFIG, "check", "report"):
             _flag(added, "--workdir DIR", "the run folder", required=True)
         return added
 
@@ -131,6 +131,10 @@ def _parser() -> argparse.ArgumentParser:
         _flag(loading, "--model FOLDER", "where the backbone is, if it moved")
 
     report = command("report", "write a sweep's tables and plots, finished or not")
+    several = {"action": "extend", "nargs": "+", "required": True}
+    _flag(report, "--workdir DIR", "one run folder, or several to report together", **several)
+    _flag(report, "--select", "choose each method's settings, by source score and by target score")
+    _flag(report, "--output DIR", "default: the folder's report/, or jaxuda-report", type=_path)
     _flag(report, "--baseline NAME", "the method to compare with (default: source_only)")
     _flag(report, "--metric NAME", "accuracy, f1 or macro_f1")
 

@@ -64,6 +64,8 @@ def _scores(scores: Mapping[str, Any] | None) -> str:
 def survey_text(found: Mapping[str, Any]) -> str:
     rows = [["", "name", "rows", "empty", "duplicates", "truncated", "unknown tokens", "labels"]]
     sides = [*(("source", one) for one in found["sources"]), ("target", found["target"])]
+    if "test" in found:  # Those labels are the test rows'.
+        sides[-1:] = ("target", found["target"] | {"labels": {}}), ("test", found["test"])
     for role, one in sides:
         counts = (str(one[key]) for key in ("name", "rows", "empty", "duplicates"))
         keys = "truncated_share", "unknown_share"

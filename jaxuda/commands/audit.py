@@ -15,8 +15,8 @@ from jaxuda.data.domains import Domain, Text, parts
 from jaxuda.data.files.columns import cells_of, label_key, named
 from jaxuda.data.files.reading import ReadOptions
 from jaxuda.data.files.tables import read_options, read_table
-from jaxuda.data.files.to_problem import read_target
-from jaxuda.data.loading import load_problem
+from jaxuda.data.files.to_problem import read_target, read_test
+from jaxuda.data.loading import BENCHMARKS, load_problem
 from jaxuda.errors import UsageError, by_suffix
 from jaxuda.evaluation import intervals
 from jaxuda.reports.audit_sheet import COLUMNS, ID, LABEL, SHEET_WRITERS
@@ -92,15 +92,18 @@ def _read_predictions(folder: Path) -> _Predictions:
 
 def _target_texts(run: _Predictions, moved: str | None) -> tuple[Text, ...]:
     config = run_files.read_record(run.folder).config
-    data = dataclasses.replace(config.data, target=moved or config.data.target)
+    data = dataclasses.replace(config.data, target=moved or config.data.test or config.data.target)
     hint = "Give the target's file, as it was in training, with --input."
     try:
-        if data.benchmark:
+        if data.benchmark and not (data.test or (moved and data.benchmark not in BENCHMARKS)):
             texts = load_problem(config).target_test.texts
         else:
             columns = text_columns(config)
             table = read_table(data.target, read_options(data, columns))
-            texts = read_target(table, columns, data, run.labels, [])[0].texts
+            if data.test:
+                texts = read_test(table, columns, data, run.labels, []).texts
+            else:
+                texts = read_target(table, columns, data, run.labels, [])[0].texts
     except UsageError as error:
         raise UsageError(f"{error} {hint}") from error
     if Domain("", texts, ()).checksum() != run.target:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from jaxuda.config.freeze import freeze
+from jaxuda.config.options import check_options
 from jaxuda.data.survey import survey
 from jaxuda.errors import UsageError
 from jaxuda.methods import check_model, find_method
@@ -17,6 +18,7 @@ from jaxuda.runs.resolve import resolve_adapt, with_dtype
 def check(settings: Mapping[str, Any]) -> tuple[dict[str, Any], UsageError | None]:
     """The survey, and the error with which `adapt` would refuse the model."""
     find_method((config := freeze(settings)).method)
+    check_options(config)
     problem = (inputs := Inputs()).problem(config)
     try:
         config = with_dtype(resolve_adapt(settings, (), None, inputs, weights=False).config)

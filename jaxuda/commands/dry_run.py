@@ -1,23 +1,19 @@
 """What a config would train, and at what cost, found with no weights."""
 
 import dataclasses
-import functools
 import itertools
 import logging
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-import jax
-import numpy as np
-
+from jaxuda.config.options import check_options
 from jaxuda.config.schema import Config
 from jaxuda.config.sweep import Run, runs_of
 from jaxuda.data.domains import Text, joined
 from jaxuda.errors import UsageError, unknown
+from jaxuda.methods.made_up import made_up_result
 from jaxuda.models.backbone import PRESETS, Backbone, abstract_backbone, preset_backbone
-from jaxuda.models.classifiers import weight_shapes
-from jaxuda.models.peft import Params
 from jaxuda.models.pretrained.hub import find_pretrained
 from jaxuda.runs import folders
 from jaxuda.runs.inputs import Inputs
@@ -28,7 +24,6 @@ from jaxuda.system import run_files
 from jaxuda.training.checkpoints import Results
 from jaxuda.training.costs import FlopCounter
 from jaxuda.training.engine import Finished
-from jaxuda.training.inference import Inferred
 from jaxuda.training.stage import Result, Stage
 
 logger = logging.getLogger(__name__)
@@ -90,6 +85,7 @@ def plan_dry_run(
 ) -> list[DryRunGroup]:
     """A preset model needs no network. Of any other, the config and tokenizer are downloaded."""
     runs, inputs = runs_of(config, workdir), inputs or Inputs()
+    check_options(config)
     texts = _every_text(runs, inputs)
 
     def backbone_of(run: Run) -> Backbone:
@@ -131,34 +127,13 @@ def _follow(group: Group) -> DryRunGroup:
             if stage.fingerprint not in found.needed_by:
                 found.rounds[-1].append(stage)
                 found.needed_by[stage.fingerprint] = []
-        return [*map(_made_up_result, asked)]
+        return [*map(made_up_result, asked)]
 
     for plan, finished in group.rounds.follow(pretend):
         assert isinstance(finished, Finished)
         for summary in finished.stages:
             found.needed_by[summary["fingerprint"]].append(group.owners[plan][0].run)
     return found
-
-
-def _made_up_result(stage: Stage) -> Result:
-    """Parameters of zeros and random outputs, which take up next to no memory."""
-
-    @functools.cache
-    def params() -> Params:
-        shapes = jax.eval_shape(stage.first_params, weight_shapes(stage.model.config))
-        return jax.tree.map(lambda x: np.broadcast_to(np.zeros((), x.dtype), x.shape), shapes)
-
-    def outputs() -> dict[str, Inferred]:
-        rng, found = np.random.default_rng(int(stage.fingerprint, 16)), {}
-        # With no model to read them, vectors serve only for statistics, which narrow ones speed up.
-        width = stage.model.config.width if stage.keep_params else 1
-        for name, examples in stage.outputs.items():
-            classes = getattr(stage.model, "classes", examples.choices)
-            scores = rng.random((len(examples), classes), np.float32)
-            found[name] = Inferred(np.broadcast_to(scores[:, :1], (len(examples), width)), scores)
-        return found
-
-    return Result(stage.fingerprint, {"fingerprint": stage.fingerprint}, params, outputs)
 
 
 def _every_text(runs: Sequence[Run], inputs: Inputs) -> list[str]:

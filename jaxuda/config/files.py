@@ -9,7 +9,7 @@ import runpy
 import sys
 import traceback
 import types
-from collections.abc import Container, Iterator
+from collections.abc import Callable, Container, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -100,22 +100,26 @@ def _read(path: Path) -> tuple[Config, set[str]]:
 
 
 @contextlib.contextmanager
-def errors_located_in(path: Path) -> Iterator[None]:
-    """Turns any error into one message that names the file and its line."""
+def errors_located_in(
+    path: Path, otherwise: Callable[[], int | None] = lambda: None
+) -> Iterator[None]:
+    """Turns any error into one message that names the file and its line.
+
+    `otherwise` gives the line to blame for an error that none of the file's lines raised.
+    """
     try:
         yield
-    except UsageError as error:
-        raise UsageError(f"{path}: {error}") from None
     except Exception as error:
         frames = traceback.extract_tb(error.__traceback__)
         lines = [frame.lineno for frame in frames if frame.filename == str(path)]
-        place = f"{path}, line {lines[-1]}" if lines else path
         reason = " ".join(str(error).replace("\\n", " ").split())
-        raise UsageError(f"{place}: {type(error).__name__}: {reason}") from error
-
-
-def is_method_file(method: str) -> bool:
-    return method.endswith(".py")
+        if isinstance(error, SyntaxError) and error.filename == str(path):
+            lines, reason = [error.lineno], error.msg
+        reason = (
+            str(error) if isinstance(error, UsageError) else f"{type(error).__name__}: {reason}"
+        )
+        line = lines[-1] if lines else otherwise()
+        raise UsageError(f"{path}{f', line {line}' if line else ''}: {reason}") from error
 
 
 def method_checksum(method: str) -> str:

@@ -5,11 +5,12 @@ from typing import Any
 
 import pydantic
 
-from jaxuda.config.schema import KEYS, Config, DataConfig
+from jaxuda.config.schema import KEYS, OPTIONS, Config, DataConfig, is_option
 from jaxuda.errors import UsageError, unknown
 
 _VALIDATOR = pydantic.TypeAdapter(Config)
 _SECTIONS = {f.name for f in dataclasses.fields(Config) if dataclasses.is_dataclass(f.type)}
+_SECTIONS.add(OPTIONS)
 SPANNED_BY = {"method": "sweep.methods", "seed": "sweep.seeds", "data.target": "sweep.pairs"}
 
 
@@ -28,6 +29,10 @@ def flatten(settings: Any) -> dict[str, Any]:
     return {key: dict(v.items()) if hasattr(v, "items") else v for key, v in flat.items()}
 
 
+def is_method_file(method: str) -> bool:
+    return method.endswith(".py")
+
+
 def swept_keys(config: Config) -> set[str]:
     """The keys that the grid or any variant sets."""
     sweep = config.sweep
@@ -43,6 +48,14 @@ def override(settings: Any, changes: Any) -> dict[str, Any]:
             raise UsageError(f"Both {key} and {swept} are given. Keep one of them.")
     before = freeze({k: v for k, v in flat.items() if k.startswith("sweep.") or k == "data.source"})
     sweep, baseline = before.sweep, str(flat.get("report.baseline", ""))
+    if "method" in changes:
+        chosen = sweep.variants.get(changes["method"], changes)
+        if not is_method_file(str(chosen.get("method", flat.get("method")))):
+            # The options were for a method that no longer runs.
+            flat = {key: value for key, value in flat.items() if not is_option(key)}
+            grid = {key: values for key, values in sweep.grid.items() if not is_option(key)}
+            if grid != sweep.grid:
+                flat["sweep.grid"], sweep = grid, dataclasses.replace(sweep, grid=grid)
     if "seed" in changes and sweep.seeds:
         flat["sweep.seeds"] = [changes["seed"]]
     if "method" in changes and (sweep.methods or sweep.variants):
@@ -81,9 +94,9 @@ def freeze(settings: Any) -> Config:
     """The `Config` for `settings`, with defaults for the keys that it leaves out."""
     nested: dict[str, Any] = {}
     for key, value in unset_steps_if_epochs(flatten(settings)).items():
-        if key not in KEYS:
+        if key not in KEYS and not is_option(key):
             raise _unknown_key(key)
-        section, _, name = key.rpartition(".")
+        section, name = key.split(".", 1) if "." in key else ("", key)
         (nested.setdefault(section, {}) if section else nested)[name] = value
     try:
         return _VALIDATOR.validate_python(nested)
@@ -95,6 +108,8 @@ def freeze(settings: Any) -> Config:
 
 def _unknown_key(key: str) -> UsageError:
     """A key in the wrong section is nearer to its namesake than to any look-alike."""
+    if key == OPTIONS:
+        return UsageError(f"{OPTIONS} is a section. Set each of its keys as {OPTIONS}.NAME.")
     namesakes = [k for k in KEYS if k.rpartition(".")[2] == key.rpartition(".")[2]]
     if inside := [k for k in KEYS if k.startswith(f"{key}.")]:
         return UsageError(f"{key} is a section. Set one of its keys: {', '.join(inside)}.")

@@ -1,6 +1,9 @@
 """Every config key, with its type, default and other facts. docs/config.md describes them."""
 
 import ast
+import contextlib
+import json
+import math
 import os
 from collections.abc import Iterator
 from dataclasses import MISSING, dataclass, field, fields, is_dataclass
@@ -30,6 +33,8 @@ def key(default: Any, **facts: Any) -> Any:
     given = {"default_factory" if isinstance(default, type) else "default": default}
     return field(**given, metadata={"facts": facts})
 
+
+OPTIONS = "options"
 
 _MASKING = ("feuda", "feuda_joint", "task_vectors", "udalm")
 _ALIGNING = ("mmd", "coral", "jan", "wasserstein")
@@ -65,6 +70,20 @@ def _plain(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [*map(_plain, value)]
     return value.tolist() if hasattr(value, "tolist") else _path(value)
+
+
+def _option(value: Any) -> Any:
+    """Its method's file says what type it has, so a flag's text is read for what it looks like."""
+    for read in (json.loads, ast.literal_eval) if isinstance(value, str) else ():
+        with contextlib.suppress(SyntaxError, ValueError, TypeError):
+            value = read(value)
+            break
+    items = value if isinstance(value, list | tuple) else [value]
+    if not all(item is None or isinstance(item, str | int | float) for item in items):
+        raise ValueError("an option is a number, a text, true or false, or a list of those")
+    if not all(math.isfinite(item) for item in items if isinstance(item, float)):
+        raise ValueError("give a finite number")
+    return tuple(items) if items is value else value
 
 
 def _pair(value: Any) -> Any:
@@ -114,7 +133,7 @@ class Section:
 
 @dataclass(frozen=True)
 class DataConfig(Section):
-    benchmark: str = ""
+    benchmark: NameOrPath = key("", changes="by content")
     source: Several[NameOrPath] = key((), changes="by content")
     target: NameOrPath = key("", changes="by content")
     text_column: str = "text"
@@ -133,6 +152,7 @@ class DataConfig(Section):
     cut_unlabelled: bool = False
     extra_unlabelled: bool = False
     max_length: Annotated[int, Field(ge=8)] = key(256, open_to_auto=True)
+    test: NameOrPath = key("", changes="by content", released="")
 
 
 @dataclass(frozen=True)
@@ -237,6 +257,7 @@ class TrainConfig(Section):
     row_width: Limit = key(None, new_default=True)
     steps_per_call: Limit = key(None, changes="freely", released=None)
     checkpoint_every: Limit = key(None, changes="freely", new_default=True)
+    eval_every: Limit = key(None, changes="freely", whole_sweep=True, released=None)
     log_every: Count = key(10, changes="freely")
     progress: bool = key(True, changes="freely")
 
@@ -250,6 +271,7 @@ class ReportConfig(Section):
     metric: Literal["accuracy", "f1", "macro_f1"] = "accuracy"
     baseline: str = ""
     embedding_map: bool = key(False, whole_sweep=False)
+    select: bool = key(False, released=False)
 
 
 @dataclass(frozen=True)
@@ -257,6 +279,7 @@ class MeshConfig(Section):
     max_devices: Limit = None
     max_stack: Limit = None
     fsdp: Count = 1
+    workers: Limit = key(None, released=None)
     distributed: bool = key(False, changes="per job")
     coordinator: str = key("", changes="per job")
     processes: Limit = key(None, changes="per job")
@@ -291,6 +314,8 @@ class Config(Section):
     report: ReportConfig = key(ReportConfig, changes="freely", whole_sweep=True)
     mesh: MeshConfig = key(MeshConfig, changes="freely", whole_sweep=True)
     sweep: SweepConfig = key(SweepConfig, changes="freely", whole_sweep=True)
+    # A section whose keys a method's own file names.
+    options: ByName[Annotated[Any, AfterValidator(_option)]] = key(dict)
 
     @property
     def is_sweep(self) -> bool:
@@ -307,12 +332,16 @@ def _keys(record: Any, prefix: str = "", **inherited: Any) -> Iterator[tuple[str
         facts = inherited | one.metadata.get("facts", {})
         if is_dataclass(one.type):
             yield from _keys(one.type, f"{one.name}.", **facts)
-        else:
+        elif one.name != OPTIONS:
             yield prefix + one.name, Facts(**facts)
 
 
 KEYS = dict(_keys(Config))
 ADDED_KEYS = {name: x.released for name, x in KEYS.items() if x.released is not MISSING}
+
+
+def is_option(key: str) -> bool:
+    return key.startswith(f"{OPTIONS}.")
 
 
 def keys_that_change(*how: str) -> set[str]:

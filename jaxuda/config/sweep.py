@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from pathlib import Path, PurePath
 from typing import Any, NamedTuple
 
-from jaxuda.config.freeze import SPANNED_BY, flatten, freeze, unset_steps_if_epochs
-from jaxuda.config.schema import KEYS, Config
+from jaxuda.config.freeze import SPANNED_BY, flatten, freeze, is_method_file, unset_steps_if_epochs
+from jaxuda.config.schema import KEYS, Config, is_option
 from jaxuda.errors import UsageError
 
 _OWN_KEYS = SPANNED_BY | {"data.source": "sweep.pairs"}
@@ -35,15 +35,24 @@ def runs_of(config: Config, workdir: Path = Path()) -> list[Run]:
     pairs: list[dict[str, Any]] = [{"data.source": a, "data.target": b} for a, b in sweep.pairs]
     files = {name for sources, target in sweep.pairs for name in (*sources, target)}
     in_folders = len({PurePath(name).stem for name in files}) < len(files)
+    if config.data.test and len({target for _, target in sweep.pairs}) > 1:
+        raise UsageError(
+            "data.test is one target's file, but sweep.pairs has several targets. "
+            "Give each domain its own test file in a folder, as data.benchmark."
+        )
     found: dict[str, Run] = {}
     for variant, changes in _variants(config).items():
+        # A built-in method has no options, so it is not run again for each of their values.
+        has_options = is_method_file(str(changes.get("method", config.method)))
+        usual = {key: value for key, value in shared.items() if has_options or not is_option(key)}
         keys = sorted(sweep.grid.keys() - changes.keys())  # A variant's own value holds.
+        keys = [key for key in keys if has_options or not is_option(key)]
         grid = itertools.product(*map(sweep.grid.__getitem__, keys))
         for values, pair, seed in itertools.product(
             grid, pairs or [{}], sweep.seeds or [config.seed]
         ):
             varied = unset_steps_if_epochs(changes | dict(zip(keys, values, strict=True)))
-            own = freeze(shared | varied | pair | {"seed": seed})
+            own = freeze(usual | varied | pair | {"seed": seed})
             if varied.get("model.dtype") == "auto":
                 raise UsageError("A variant or a grid names its model.dtype: float32 or bfloat16.")
             flat = flatten(own)
@@ -86,8 +95,10 @@ def _check_keys(owner: str, changes: Mapping[str, Any], reserved: Mapping[str, s
 
 def _pair_name(config: Config, in_folders: bool) -> str:
     """A target alone stands for all the other domains as its sources."""
-    paths = map(PurePath, (*config.data.source, config.data.target))
-    *sources, target = (PurePath(p.parent.name * in_folders, p.stem).as_posix() for p in paths)
+    *sources, target = names = *config.data.source, config.data.target
+    if not config.data.benchmark:
+        paths = map(PurePath, names)
+        *sources, target = (PurePath(p.parent.name * in_folders, p.stem).as_posix() for p in paths)
     return f"{'+'.join(sources)}→{target}" if sources else target
 
 

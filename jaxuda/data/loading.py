@@ -8,17 +8,27 @@ from typing import Any, NamedTuple
 from jaxuda.config.schema import Config, DataConfig
 from jaxuda.config.templates import text_columns
 from jaxuda.data.benchmarks import amazon, mnli, tweets
+from jaxuda.data.benchmarks.folder import FolderBenchmark
 from jaxuda.data.files.reading import ReadOptions
 from jaxuda.data.files.tables import Table, as_table, read_options, read_table
-from jaxuda.data.files.to_problem import problem_from_tables
+from jaxuda.data.files.to_problem import problem_from_tables, read_test
 from jaxuda.data.problem import Problem
 from jaxuda.errors import UsageError, unknown
+
+Pair = tuple[tuple[str, ...], str]  # Sources, and a target.
 
 
 class Benchmark(NamedTuple):
     domains: tuple[str, ...]
     load: Callable[[DataConfig, tuple[str, ...]], Problem]  # Given the columns to read.
-    columns: tuple[str, ...] = ("text",)
+    columns: tuple[str, ...] = ("text",)  # Empty if its files name their own.
+    usual: tuple[str, ...] = ()  # The domains that are used unless others are named, if not all.
+    sources: tuple[str, ...] | None = None  # Those with labels to train on, if not all.
+
+    def others(self, target: str) -> tuple[str, ...]:
+        """The sources of a target that is left out."""
+        names = self.usual or self.domains if self.sources is None else self.sources
+        return tuple(name for name in names if name != target)
 
 
 def _example(config: DataConfig, columns: tuple[str, ...]) -> Problem:
@@ -31,40 +41,74 @@ def _example(config: DataConfig, columns: tuple[str, ...]) -> Problem:
 
 
 BENCHMARKS = {
-    "amazon": Benchmark(amazon.DOMAINS, amazon.load),
+    "amazon": Benchmark(amazon.DOMAINS, amazon.load, usual=amazon.PAPER_DOMAINS),
     "mnli": Benchmark(mnli.DOMAINS, mnli.load, mnli.COLUMNS),
     "incident": Benchmark(tweets.INCIDENT.domains, tweets.INCIDENT.load),
     "illness": Benchmark(tweets.ILLNESS.domains, tweets.ILLNESS.load),
     "tuning": Benchmark(tweets.TUNING.domains, tweets.TUNING.load),
     "example": Benchmark(("kitchen", "concerts"), _example),
 }
+EVERY_PAIR, LEAVE_ONE_OUT = PAIRINGS = "every_pair", "leave_one_out"  # In `sweep.pairs`.
 
 
-def load_problem(whole: Config, tables: Sequence[Any] = ()) -> Problem:
+def find_benchmark(name: str) -> Benchmark:
+    """A built-in one, or else a folder."""
+    if name in BENCHMARKS:
+        return BENCHMARKS[name]
+    if not (path := Path(name).expanduser()).is_dir():
+        raise UsageError(f"{unknown('benchmark', name, BENCHMARKS)} It is no folder either.")
+    folder = FolderBenchmark(path)
+    return Benchmark(folder.domains, folder.load, columns=(), sources=folder.sources)
+
+
+def spell_out_pairs(config: Config) -> list[Pair]:
+    """`sweep.pairs`, with a benchmark's pairs in the place of each word for them."""
+    if not config.data.benchmark:
+        raise UsageError(f"{' and '.join(PAIRINGS)} in sweep.pairs need a data.benchmark.")
+    benchmark = find_benchmark(config.data.benchmark)
+    targets = benchmark.usual or benchmark.domains
+    meant: dict[str, list[Pair]] = {
+        EVERY_PAIR: [((one,), target) for target in targets for one in benchmark.others(target)],
+        LEAVE_ONE_OUT: [((), target) for target in targets if benchmark.others(target)],
+    }
+    return [one for pair in config.sweep.pairs for one in meant.get(pair[1], [pair])]
+
+
+def load_problem(
+    whole: Config, tables: Sequence[Any] = (), find: Callable[[str], Benchmark] = find_benchmark
+) -> Problem:
     """`tables` are the sources and the target, where those are in memory and not in files."""
     config = whole.data
     if not config.target or not (config.source or config.benchmark):
         raise UsageError("Set data.source and data.target to files, or to a benchmark's domains.")
-    if not config.benchmark:
+    if config.benchmark:
+        benchmark = find(config.benchmark)
+        columns = text_columns(whole, benchmark.columns or ("text",))
+        problem = _from_benchmark(benchmark, config, columns)
+    else:
         columns, names = text_columns(whole), (*config.source, config.target)
         *sources, target = (
             as_table(table, name, (*columns, config.label_column), read_options(config, columns))
             for table, name in zip(tables or names, names, strict=True)
         )
-        return problem_from_tables(sources, target, config, columns)
-    if config.benchmark not in BENCHMARKS:
-        raise unknown("benchmark", config.benchmark, BENCHMARKS)
-    benchmark = BENCHMARKS[config.benchmark]
-    if not config.source:  # Leave one domain out.
-        others = tuple(name for name in benchmark.domains if name != config.target)
-        config = dataclasses.replace(config, source=others)
+        problem = problem_from_tables(sources, target, config, columns)
+    if not config.test:
+        return problem
+    table, notes = read_table(config.test, read_options(config, columns)), [*problem.notes]
+    test = read_test(table, columns, config, problem.labels, notes)
+    return dataclasses.replace(problem.with_test(test), notes=tuple(notes))
+
+
+def _from_benchmark(benchmark: Benchmark, config: DataConfig, columns: tuple[str, ...]) -> Problem:
+    config = dataclasses.replace(config, source=config.source or benchmark.others(config.target))
     for name in (*config.source, config.target):
         if name not in benchmark.domains:
             raise unknown(f"{config.benchmark} domain", name, benchmark.domains)
+    if not config.source:
+        raise UsageError(f"No domain of {config.benchmark} but {config.target} has a train file.")
     if config.target in config.source:
         raise UsageError(f"{config.target} is both a source and the target. Choose two domains.")
-    columns = text_columns(whole, benchmark.columns)
     for column in columns:
-        if column not in benchmark.columns:
+        if benchmark.columns and column not in benchmark.columns:
             raise unknown(f"{config.benchmark} column", column, benchmark.columns)
     return benchmark.load(config, columns)

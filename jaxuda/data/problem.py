@@ -1,5 +1,6 @@
 """What one experiment trains on and is scored on."""
 
+import dataclasses
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,9 +18,15 @@ class Problem:
     target_texts: tuple[Text, ...]
     source_tests: tuple[Domain, ...]
     target_test: Domain
-    target_train: Domain | None = None  # A benchmark's training split, for the upper bounds.
+    # If `target_test` is apart from `target_texts`: their labelled rows, for the upper bounds.
+    target_train: Domain | None = None
     columns: tuple[str, ...] = ("text",)  # Of the parts of each text.
     notes: tuple[str, ...] = ()  # What was assumed or skipped in reading it.
+
+    def with_test(self, test: Domain) -> "Problem":
+        """Scored on `test`, in place of the target's own rows."""
+        train = self.target_test.labelled() if self.target_train is None else self.target_train
+        return dataclasses.replace(self, target_test=test, target_train=train)
 
     @property
     def labels(self) -> tuple[str, ...]:

@@ -27,8 +27,8 @@ def survey(problem: Problem, codec: Codec | None) -> dict[str, Any]:
         Domain(train.name, train.texts + test.texts, train.labels + test.labels)
         for train, test in zip(problem.sources, problem.source_tests, strict=True)
     ]
-    scored = problem.target_test
-    target = Domain(scored.name, problem.target_texts, ())
+    scored, apart = problem.target_test, problem.target_train
+    target = Domain((scored if apart is None else apart).name, problem.target_texts, ())
     facts = [
         _facts(d) | (_token_shares(codec, d.texts) if codec else {}) for d in (*sources, target)
     ]
@@ -40,10 +40,18 @@ def survey(problem: Problem, codec: Codec | None) -> dict[str, Any]:
     if shared := sum(count > 1 for count in across.values()):
         warnings.append(f"{shared} texts are in more than one source.")
     if leaked := len(across.keys() & _keys(target)):
-        warnings.append(
-            f"{leaked} of the target's texts are also in a source, which flatters its score."
-        )
-    found = {"sources": facts[:-1], "target": facts[-1], "warnings": warnings}
+        effect = ", which flatters its score" * (apart is None)
+        warnings.append(f"{leaked} of the target's texts are also in a source{effect}.")
+    found: dict[str, Any] = {"sources": facts[:-1], "target": facts[-1], "warnings": warnings}
+    if apart is not None:
+        found["test"] = _facts(scored) | (_token_shares(codec, scored.texts) if codec else {})
+        found["test"]["labels"] = facts[-1]["labels"]
+        for side, texts in {"a source": across.keys(), "the target's texts": _keys(target)}.items():
+            if shared := sum(_key(text) in texts for text in scored.texts):
+                warnings.append(
+                    f"{shared} of the {len(scored)} test rows of {scored.name} are also in {side}, "
+                    "which can flatter the score."
+                )
     if isinstance(codec, PromptCodec):
         warnings += codec.warnings
         return found | {"prompt": {"template": codec.template, "label_words": codec.label_words}}

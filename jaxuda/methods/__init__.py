@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from jaxuda.config.files import is_method_file
+from jaxuda.config.freeze import is_method_file
 from jaxuda.config.schema import Config
 from jaxuda.errors import UsageError, unknown
 from jaxuda.methods import alignment, auto, dann, feuda, m3sda, mdda, source_only, udalm
 from jaxuda.methods.cepc import plan as cepc_plan
-from jaxuda.methods.custom import custom_method
-from jaxuda.methods.feuda import lacks_language
+from jaxuda.methods.custom import custom_method, dry_run_plan
+from jaxuda.methods.language import lacks_language
 from jaxuda.methods.self_training import plan as self_training_plan
 from jaxuda.methods.task import Task
 from jaxuda.models.classifiers import HeadModel, Model
@@ -62,7 +62,7 @@ METHODS = {
 
 def find_method(name: str) -> Method:
     if is_method_file(name):
-        return Method(custom_method(name))
+        return Method(custom_method(name), costliest=dry_run_plan)
     if name not in METHODS:
         raise unknown("method", name, METHODS)
     return METHODS[name]

@@ -10,7 +10,6 @@ from jaxtyping import Array
 from jaxuda import losses
 from jaxuda.losses.kernels import DAN_SCALES
 from jaxuda.methods.ramps import tanh_ramp
-from jaxuda.methods.source_only import classification
 from jaxuda.methods.task import Task
 from jaxuda.models.classifiers import Outputs
 from jaxuda.system.fingerprint import identity
@@ -115,7 +114,7 @@ def _align(
     streams = {"source": task.labelled(scores=scores), "target": task.unlabelled(scores=scores)}
     [result] = yield [task.stage(name, _LOSSES[schedule], streams, options=options)]
     if schedule == "two_phase":
-        [result] = yield [classification(task, f"{name}_classification", start=result)]
+        [result] = yield [task.supervised(f"{name}_classification", start=result)]
     return task.trained(result)
 
 

@@ -39,7 +39,7 @@ def dann_loss(
 
 
 def dann(task: Task) -> Plan:
-    sizes = task.model.config.width, _HIDDEN_WIDTH, 2
+    sizes = task.width, _HIDDEN_WIDTH, 2
     discriminator = init_perceptron(sizes, np.random.default_rng([task.config.seed, 2]))
     streams = {"source": task.labelled(), "target": task.unlabelled(scores=False)}
     weight = task.weight()

@@ -10,7 +10,6 @@ import scipy.special
 from jaxtyping import Array, Float
 
 from jaxuda.data.batches.examples import LABEL, Examples
-from jaxuda.methods.source_only import classification
 from jaxuda.methods.task import Task
 from jaxuda.models.classifiers import ENCODERS, HEADS, Ensemble, init_perceptron, perceptron
 from jaxuda.models.peft import Params
@@ -65,7 +64,7 @@ def nearest_half(gaps: Float[np.ndarray, "rows"], labels: np.ndarray) -> np.ndar
 def mdda(task: Task) -> Plan:
     labelled = [task.codec.labelled(source.texts, source.labels) for source in task.sources]
     pretrained = yield [
-        classification(task, f"mdda_source{i}", source, outputs={"source": labelled[i]})
+        task.supervised(f"mdda_source{i}", task.labelled(source), outputs={"source": labelled[i]})
         for i, source in enumerate(task.sources)
     ]
     # A source's encoder is now fixed, so its stored vectors stand in for its texts.
@@ -87,9 +86,11 @@ def mdda(task: Task) -> Plan:
         distances.append(float(source.mean() - target.mean()))
         gaps = np.abs(source - target.mean())
         nearest = encoded[i].take(nearest_half(gaps, encoded[i].values[LABEL]))
-        streams = {"source": task.stream(nearest, nearest.values[LABEL])}
+        streams = {"source": task.batches_of(nearest, nearest.values[LABEL])}
         start = {HEADS: params[HEADS]}
-        distilling.append(task.stage(f"mdda_distil{i}", head_loss, streams, start=start))
+        distilling.append(
+            task.stage(f"mdda_distil{i}", head_loss, streams, start=start, predicts=False)
+        )
     distilled = yield distilling
 
     weights = tuple(scipy.special.softmax(-np.square(distances) / 2).tolist())
@@ -108,20 +109,19 @@ def mdda(task: Task) -> Plan:
 
 def _adapt(task: Task, index: int, source: Examples, pretrained: Result) -> Stage:
     model, config = task.head_model, task.config
-    sizes = model.config.width, _CRITIC_WIDTH, _CRITIC_WIDTH, 1
+    sizes = task.width, _CRITIC_WIDTH, _CRITIC_WIDTH, 1
     judge = init_perceptron(sizes, np.random.default_rng(config.seed))
     schedule, rates = task.schedule(), {EXTRA: config.alignment.critic_learning_rate}
     rate = _ENCODER_PACE * min(schedule.learning_rate, rates[EXTRA])
-    target = task.codec.unlabelled(task.target_texts)
     return task.stage(
         f"mdda_adapt{index}",
         adversarial_loss,
         # In its own mix of classes. Matching a balanced source would make half the target positive.
-        {"source": task.stream(source), "target": task.stream(target)},
+        {"source": task.batches_of(source), "target": task.unlabelled()},
         # The source's vectors have no dropout, so the critic would learn to look for its noise.
         model=dataclasses.replace(model, config=model.config.with_dropout(0.0)),
         schedule=dataclasses.replace(schedule, learning_rate=rate, own_rates=rates),
         start=pretrained,
         extra=judge,
-        outputs={"target": target},
+        outputs={"target": task.target_texts},
     )

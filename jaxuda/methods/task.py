@@ -1,25 +1,50 @@
 """What a method is given, and the parts that it builds stages from."""
 
-from collections.abc import Callable, Hashable, Mapping
+import dataclasses
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from functools import cached_property
+from typing import Any, TypeVar
 
 import numpy as np
 
+from jaxuda.config.options import options_of
 from jaxuda.config.schema import Config
 from jaxuda.data.batches.examples import Corpus, Examples, label_indices
 from jaxuda.data.batches.sampling import Stream, class_balanced
-from jaxuda.data.domains import Domain, Text, pool
+from jaxuda.data.domains import Domain, Text, joined, pool
 from jaxuda.data.text.codecs import Codec
+from jaxuda.data.text.views import Augment, Variants, augmented, drop_words
+from jaxuda.errors import UsageError
+from jaxuda.methods.language import lacks_language, language_corpus
+from jaxuda.methods.options import Options
+from jaxuda.methods.rows import NoRowsError, Rows, as_texts, choose_rows
 from jaxuda.models.classifiers import HeadModel, Model
 from jaxuda.models.families import family_of
+from jaxuda.models.peft import Params
 from jaxuda.system import hosts
-from jaxuda.training.stage import EXTRA, Loss, Result, Schedule, Stage, Trained, no_loss
+from jaxuda.training.stage import (
+    EXTRA,
+    Loss,
+    Result,
+    Schedule,
+    Stage,
+    StartParams,
+    Trained,
+    no_loss,
+    supervised_loss,
+)
+
+T = TypeVar("T")
+Texts = Sequence[Text]
 
 
 @dataclass(frozen=True)
 class Task:
-    """It has no field for the target's labels, so no method can train on them."""
+    """It has no field for the target's labels or test texts, so no method can train on them.
+
+    docs/method-api.md says which members are public.
+    """
 
     sources: tuple[Domain, ...]
     target_texts: tuple[Text, ...]
@@ -29,11 +54,31 @@ class Task:
     positive: int | None = None  # The class whose F1 counts. With none, macro-F1 does.
     held_out: tuple[Domain, ...] = ()  # Source rows to check a model on, and never to train on.
     withheld_texts: tuple[Text, ...] = ()  # The sources' rows beyond `data.shots`.
-    streams: dict[Hashable, Stream] = field(default_factory=dict, repr=False)  # Of a whole sweep.
+    built: dict[Hashable, Any] = field(default_factory=dict, repr=False)  # For a whole sweep.
+
+    start_params = StartParams()
+
+    @cached_property
+    def options(self) -> Options:
+        return Options(options_of(self.config))
+
+    @cached_property
+    def source(self) -> Domain:
+        """The labelled rows of all sources."""
+        return pool(self.sources)
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return self.codec.labels
+
+    @property
+    def width(self) -> int:
+        """Of the model's features."""
+        return self.model.config.width
 
     @property
     def source_texts(self) -> tuple[Text, ...]:
-        return pool(self.sources).texts + self.withheld_texts
+        return self.source.texts + self.withheld_texts
 
     @property
     def head_model(self) -> HeadModel:
@@ -50,40 +95,110 @@ class Task:
         return np.array(hosts.on_first(values.tolist), values.dtype)
 
     def label_indices(self, source: Domain) -> np.ndarray:
-        return label_indices(source.labels, self.codec.labels)
+        return label_indices(source.labels, self.labels)
 
-    def stream(self, corpus: Corpus, labels: np.ndarray | None = None) -> Stream:
-        """Batches as the config asks. Without labels, balancing the classes draws uniformly."""
+    def labelled(self, source: Domain | None = None, *, scores: bool = False) -> Stream:
+        """One source or all. With `scores`, a prompt classifier scores the wrong labels too."""
+        rows = source or self.source
+        return self._shared(
+            ("labelled", rows, scores), lambda: self.stream(rows.texts, rows.labels, scores=scores)
+        )
+
+    def unlabelled(self, *, scores: bool = True) -> Stream:
+        """The target. Without `scores`, a prompt classifier gives only features."""
+        texts = self.target_texts
+        return self._shared(
+            ("unlabelled", texts, scores), lambda: self.stream(texts, scores=scores)
+        )
+
+    def language(self, texts: Texts | None = None) -> Stream:
+        """The model's own pretraining task, by default on the texts of all domains."""
+        if need := lacks_language(self.model):
+            raise UsageError(f"task.language() needs {need}.")
+        given = self.source_texts + self.target_texts if texts is None else as_texts(texts)
+        # Sorted, so that adapting A to B and B to A is one and the same stage.
+        strings, masking = tuple(sorted(map(joined, given))), self.config.masking
+        ranked_by = () if masking.words == "random" else self.sources
+        return self._shared(
+            ("language", strings, masking, ranked_by),
+            lambda: self.batches_of(
+                language_corpus(strings, self.model, self.codec, masking, self.source)
+            ),
+        )
+
+    def stream(
+        self,
+        texts: Texts,
+        labels: Any = None,
+        *,
+        rows: Any = None,
+        weights: Any = None,
+        values: Mapping[str, Any] | None = None,
+        scores: bool | None = None,
+    ) -> Stream:
+        """Of those `rows` of the texts, drawn in proportion to their `weights`."""
+        chosen = choose_rows(self.labels, texts, labels, rows, weights, values)
+        return self._stream_of(chosen, scores)
+
+    def views(
+        self,
+        texts: Texts | None = None,
+        labels: Any = None,
+        *,
+        augment: Augment | None = None,
+        both: bool = False,
+        copies: int = 4,
+        scores: bool | None = None,
+        **choice: Any,
+    ) -> tuple[Stream, Stream]:
+        """Two streams whose batches hold the same rows: as they are, and augmented."""
+        given = self.target_texts if texts is None else texts
+        chosen = choose_rows(self.labels, given, labels, **choice)
+        plain, change = self._stream_of(chosen, scores), augment or drop_words
+        if copies < 1:
+            raise UsageError(f"copies must be 1 or more, not {copies}.")
+
+        def view(index: int) -> Stream:
+            changed = self._shared(
+                ("view", chosen.texts, change, copies, index),
+                lambda: augmented(chosen.texts * copies, change, np.random.default_rng(index)),
+            )
+            self.codec.keep(changed)
+            again = np.tile(np.arange(len(chosen.texts)), copies)
+            labels = None if chosen.labels is None else chosen.labels[again]
+            values = {name: array[again] for name, array in chosen.values.items()}
+            examples = self._examples(Rows(tuple(changed), labels, None, values), scores)
+            return dataclasses.replace(plain, corpus=Variants(examples, copies), follows=plain)
+
+        return view(1) if both else plain, view(0)
+
+    def batches_of(self, corpus: Corpus, labels: np.ndarray | None = None) -> Stream:
+        """As the config asks. Without labels, balancing the classes draws uniformly."""
         train, chances = self.config.train, None
         if train.balance_classes:
             chances = class_balanced(np.zeros(len(corpus), int) if labels is None else labels)
         drawing = train.batch_size, train.balance_lengths, chances, train.row_width
         return Stream(corpus, *drawing, train.paired_batches)
 
-    def shared(self, key: Hashable, build: Callable[[], Stream]) -> Stream:
-        """Builds a stream once for all of a sweep's runs. `key` names its texts and their form."""
+    def _stream_of(self, rows: Rows, scores: bool | None) -> Stream:
+        stream = self.batches_of(self._examples(rows, scores), rows.labels)
+        return stream if rows.chances is None else dataclasses.replace(stream, chances=rows.chances)
+
+    def _examples(self, rows: Rows, scores: bool | None) -> Examples:
+        if rows.labels is None:
+            examples = self.codec.unlabelled(rows.texts, scores is not False)
+        else:
+            names = [self.labels[index] for index in rows.labels]
+            examples = self.codec.labelled(rows.texts, names, bool(scores))
+        return examples.with_values(**rows.values)
+
+    def _shared(self, key: Hashable, build: Callable[[], T]) -> T:
+        """Builds it once for all of a sweep's runs. `key` names its texts and their form."""
         train = self.config.train
         drawing = train.batch_size, train.balance_classes, train.balance_lengths, train.row_width
-        if (key := (key, self.codec, drawing, train.paired_batches)) not in self.streams:
-            self.streams[key] = build()
-        return self.streams[key]
-
-    def labelled(self, source: Domain | None = None, *, scores: bool = False) -> Stream:
-        """One source or all. With `scores`, a prompt classifier scores the wrong labels too."""
-        rows = source or pool(self.sources)
-        return self.shared(
-            ("labelled", rows, scores),
-            lambda: self.stream(
-                self.codec.labelled(rows.texts, rows.labels, scores), self.label_indices(rows)
-            ),
-        )
-
-    def unlabelled(self, *, scores: bool = True) -> Stream:
-        """The target. Without `scores`, a prompt classifier gives only features."""
-        return self.shared(
-            ("unlabelled", self.target_texts, scores),
-            lambda: self.stream(self.codec.unlabelled(self.target_texts, scores)),
-        )
+        if (key := (key, self.codec, drawing, train.paired_batches)) not in self.built:
+            self.built[key] = build()
+        return self.built[key]
 
     def schedule(self) -> Schedule:
         train = self.config.train
@@ -102,13 +217,30 @@ class Task:
             "schedule": self.schedule(),
             "seed": self.config.seed,
         }
+        if outputs := fields.get("outputs"):
+            fields["outputs"] = {side: self._to_score(texts) for side, texts in outputs.items()}
         return Stage(name, loss=loss, streams=streams, **usual | fields)
 
-    def scoring(self, name: str, result: Result, outputs: Mapping[str, Examples]) -> Stage:
-        """A stage of no steps. With outputs of its own, the trained one could not be shared."""
-        fields: dict[str, Any] = {"start": result, "outputs": outputs, "keep_params": False}
-        return Stage(name, self.model, no_loss, {}, Schedule(0, 0.0, 0, 0.0), 0, **fields)
+    def supervised(self, name: str, stream: Stream | None = None, **fields: Any) -> Stage:
+        """A stage with the usual loss of a stream, by default of `labelled()`."""
+        return self.stage(name, supervised_loss, {"examples": stream or self.labelled()}, **fields)
 
-    def trained(self, result: Result) -> Trained:
-        """The task's model as a stage left it."""
-        return Trained(self.model, {k: v for k, v in result.params.items() if k != EXTRA})
+    def scoring(
+        self, name: str, result: Result | Params | None, texts: Mapping[str, Texts] | None = None
+    ) -> Stage:
+        """A stage of no steps. With outputs of its own, the trained one could not be shared."""
+        outputs = texts or {"source": self.source.texts, "target": self.target_texts}
+        fields: dict[str, Any] = {"start": result, "outputs": outputs, "keep_params": False}
+        return self.stage(name, no_loss, {}, schedule=Schedule(0, 0.0, 0, 0.0), seed=0, **fields)
+
+    def _to_score(self, texts: Texts | Examples) -> Examples:
+        if isinstance(texts, Examples):
+            return texts
+        if not (checked := as_texts(texts)):
+            raise NoRowsError("There are no texts to score.")
+        return self._shared(("scored", checked), lambda: self.codec.unlabelled(checked))
+
+    def trained(self, result: Result | Params) -> Trained:
+        """The task's model as a stage left it, or with those parameters."""
+        params = result.params if isinstance(result, Result) else result
+        return Trained(self.model, {part: tree for part, tree in params.items() if part != EXTRA})

@@ -42,7 +42,7 @@ def build_classifier(
         is_encoder = not family_of(backbone.model.config).answers_prompts
         what = "is an encoder" if is_encoder else "lacks the weights that predict tokens"
         raise UsageError(f"{backbone.name} {what}, and answers no prompt. Unset model.classifier.")
-    if _is_worded(config.prompt):
+    if is_worded(config.prompt):
         raise UsageError(
             f"{backbone.name} is used with a head, which reads no prompt. Unset the prompt keys."
         )
@@ -55,7 +55,7 @@ def build_classifier(
     return model, codec
 
 
-def _is_worded(prompt: PromptConfig) -> bool:
+def is_worded(prompt: PromptConfig) -> bool:
     return bool(prompt.template or prompt.label_words)
 
 
@@ -65,7 +65,7 @@ def _wants_prompt(backbone: Backbone, config: Config) -> bool:
     if options.classifier:
         return options.classifier == "prompt"
     gives_vectors = backbone.embedder or (options.keep_head and earlier and earlier.is_apart)
-    return _is_worded(config.prompt) or not gives_vectors
+    return is_worded(config.prompt) or not gives_vectors
 
 
 def _prompt_codec(

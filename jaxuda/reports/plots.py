@@ -28,6 +28,8 @@ def figures(board: Scoreboard) -> dict[str, bytes]:
             drawn["pairs"] = _pairs(board)
         if any(board.comparison(arm) for arm in board.arms):
             drawn["differences"] = _differences(board)
+        if any(entry.curve for entry in board.entries):
+            drawn["curves"] = _over_steps(board, sides)
         for key in dict.fromkeys(key for arm in board.arms for key, _ in arm.settings):
             drawn[f"by_{key}"] = _over_key(board, key, sides)
         return {f"{name}.png": as_png(figure) for name, figure in drawn.items()}
@@ -76,6 +78,25 @@ def _over_key(board: Scoreboard, key: str, sides: list[str]) -> Any:
         level = [name for name, line in lines.items() if None in line]
         handles = _curves(axes, values, series, level) if numeric else _bars(axes, values, series)
         axes.set(title=side.capitalize(), xlabel=key)
+    _legend(figure, handles)
+    return figure
+
+
+def _over_steps(board: Scoreboard, sides: list[str]) -> Any:
+    arms = [arm for arm in board.arms if any(run.curve for run in board.runs(arm))]
+    figure, panels = _figure(board, _where(board), 5.5 * len(sides), len(sides))
+    handles = {}
+    for axes, side in zip(panels, sides, strict=True):
+        for index, arm in enumerate(arms):
+            steps = sorted({step for run in board.runs(arm) for step in run.curve})
+            means, errors = _arrays([board.spread_at(arm, side, step) for step in steps])
+            style = {"color": _colour(index), "marker": _MARKERS[index % len(_MARKERS)], "ms": 4}
+            [handles[marked(arm)]] = axes.plot(steps, means, **style)
+            axes.fill_between(
+                steps, means - errors, means + errors, color=_colour(index), alpha=0.15, lw=0
+            )
+        axes.set(title=side.capitalize(), xlabel="Step of the last stage")
+        axes.xaxis.get_major_locator().set_params(integer=True)
     _legend(figure, handles)
     return figure
 

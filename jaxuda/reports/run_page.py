@@ -1,5 +1,6 @@
 """A run's report.html: one page that loads nothing, with its charts as inline SVG."""
 
+import itertools
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -11,6 +12,7 @@ from jaxuda.data.domains import Text, parts
 from jaxuda.evaluation.calibration import LEAST_ROWS
 from jaxuda.evaluation.metrics import is_near_chance
 from jaxuda.reports.embedding_map import Points
+from jaxuda.reports.tables import METRIC_NAMES
 from jaxuda.system.run_files import Record
 
 _UNCERTAIN_TEXTS = 20
@@ -35,11 +37,12 @@ def run_page(
         loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, **options
     )
     pages.filters["percent"] = "{:.1%}".format
+    config = record.config
     mixes = _mixes(metrics, labels, probabilities)
     common = sorted(labels, key=lambda label: -mixes["Source"][label])
     shift = sum(abs(mixes["Source"][x] - mixes["Target, predicted"][x]) for x in labels) / 2
     return pages.get_template("run_page.html").render(
-        config=record.config,
+        config=config,
         reasons=record.choices["reasons"] if record.choices else [],
         metrics=metrics,
         labels=labels,
@@ -52,6 +55,8 @@ def run_page(
         shifted=shift > _NOTABLE_SHIFT,
         colours=dict(zip(sorted(common[: len(_COLOURS)]), _COLOURS, strict=False)),
         curves=[_curve(stage) for stage in metrics["stages"] if stage["losses"]],
+        scored=[_scores(x, config.report.metric) for x in metrics["stages"] if "scores" in x],
+        metric=METRIC_NAMES[config.report.metric],
         dots=_dots(placed),
         guessed=placed[-1].predicted,
         uncertain=_uncertain(labels, texts, probabilities),
@@ -81,6 +86,27 @@ def _curve(stage: Mapping[str, Any]) -> dict[str, Any]:
     line = " ".join(f"{x:.1f},{100 - y:.1f}" for x, y in _unit(losses))
     ends = {"low": f"{losses[:, 1].min():.3g}", "high": f"{losses[:, 1].max():.3g}"}
     return {"name": stage["name"], "steps": stage["steps"], "line": line, **ends}
+
+
+def _scores(stage: Mapping[str, Any], metric: str) -> dict[str, Any]:
+    """Each side's curve on one scale, and the checkpoint that each would choose."""
+    sides = {side: {x["step"]: x[metric] for x in own} for side, own in stage["scores"].items()}
+    values = [value for own in sides.values() for value in own.values()]
+    low, high = min(values), max(values)
+
+    def place(step: int, value: float) -> tuple[str, str]:
+        height = (value - low) / (high - low) if high > low else 0.5
+        return f"{200 * step / stage['steps']:.1f}", f"{100 - 100 * height:.1f}"
+
+    return {
+        "name": stage["name"],
+        "steps": stage["steps"],
+        "low": low,
+        "high": high,
+        "sides": sides,
+        "points": {side: [*itertools.starmap(place, x.items())] for side, x in sides.items()},
+        "best": {side: max(reversed(own), key=own.__getitem__) for side, own in sides.items()},
+    }
 
 
 def _dots(placed: Sequence[Points]) -> list[tuple[Any, ...]]:

@@ -2,7 +2,7 @@
 
 import statistics
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from jaxuda.errors import unknown
@@ -36,6 +36,8 @@ class Entry(NamedTuple):
     scores: dict[str, float]  # In percent: each side's, and any `precision` and `recall`.
     positive: str | None = None  # The class that an F1 is of.
     paired: bool = True  # Whether it drew the batches that the other methods drew.
+    curve: Mapping[int, Mapping[str, float]] = {}  # Each side's score, by the last stage's step.
+    folder: str = ""  # In a report on several.
 
 
 class Spread(NamedTuple):
@@ -43,16 +45,33 @@ class Spread(NamedTuple):
     deviation: float | None  # The sample's, over seeds.
 
 
+def spread_of(each: Sequence[Mapping[int, float]]) -> Spread | None:
+    """From each pair's scores by seed."""
+    if not all(each):
+        return None
+    mean = statistics.fmean(statistics.fmean(scores.values()) for scores in each)
+    whole = [seed for seed in each[0] if all(seed in scores for scores in each)]
+    means = [statistics.fmean(scores[seed] for scores in each) for seed in whole]
+    return Spread(mean, statistics.stdev(means) if len(means) > 1 else None)
+
+
 class Scoreboard:
-    def __init__(self, entries: Sequence[Entry], metric: str, baseline: str) -> None:
+    def __init__(
+        self, entries: Sequence[Entry], metric: str, baseline: str, select: bool = False
+    ) -> None:
         """`baseline` is a variant, a swept KEY=VALUE, or the whole name of one arm."""
-        self.entries, self.metric, self.baseline = entries, metric, baseline
+        self.select = select  # Whether its tables also choose each method's settings.
+        self.metric, self.baseline = metric, baseline
+        self.listed = entries  # A run that is in several folders is listed for each.
         self.arms = list(dict.fromkeys(entry.arm for entry in entries))
         self.pairs = list(dict.fromkeys(entry.pair for entry in entries))
         self.seeds = list(dict.fromkeys(entry.seed for entry in entries))
-        self._cells: dict[tuple[Arm, str], list[Entry]] = defaultdict(list)
+        self._cells: dict[tuple[Arm, str], dict[int, Entry]] = defaultdict(dict)
         for entry in entries:
-            self._cells[entry.arm, entry.pair].append(entry)
+            cell = self._cells[entry.arm, entry.pair]
+            if entry.seed not in cell or (entry.scores and not cell[entry.seed].scores):
+                cell[entry.seed] = entry
+        self.entries = [entry for cell in self._cells.values() for entry in cell.values()]
         known = [name for arm in self.arms for name in (arm.variant, arm.name())]
         known += [f"{key}={value}" for arm in self.arms for key, value in arm.settings]
         if baseline not in known:
@@ -67,19 +86,22 @@ class Scoreboard:
         return any(score in entry.scores for entry in self.entries)
 
     def runs(self, arm: Arm, pair: str | None = None) -> list[Entry]:
-        return [
-            entry for one in ([pair] if pair else self.pairs) for entry in self._cells[arm, one]
-        ]
+        pairs = [pair] if pair else self.pairs
+        return [entry for one in pairs for entry in self._cells[arm, one].values()]
 
     def spread(self, arm: Arm, score: str, pair: str | None = None) -> Spread | None:
         """On one pair, or the mean over all. That needs a score on each, or it would mislead."""
-        each = [self._by_seed(arm, one, score) for one in ([pair] if pair else self.pairs)]
-        if not all(each):
-            return None
-        mean = statistics.fmean(statistics.fmean(scores.values()) for scores in each)
-        whole = [seed for seed in self.seeds if all(seed in scores for scores in each)]
-        means = [statistics.fmean(scores[seed] for scores in each) for seed in whole]
-        return Spread(mean, statistics.stdev(means) if len(means) > 1 else None)
+        return spread_of([self._by_seed(arm, x, score) for x in ([pair] if pair else self.pairs)])
+
+    def spread_at(self, arm: Arm, side: str, step: int) -> Spread | None:
+        """The mean over all pairs, at one step of the curves."""
+        each = (self.runs(arm, pair) for pair in self.pairs)
+        return spread_of(
+            [
+                {e.seed: e.curve[step][side] for e in runs if side in e.curve.get(step, {})}
+                for runs in each
+            ]
+        )
 
     def rival(self, arm: Arm) -> Arm | None:
         """The baseline, as like `arm` in all else as there is one."""
@@ -110,4 +132,4 @@ class Scoreboard:
         return compare(*zip(*units, strict=True)) if units else None
 
     def _by_seed(self, arm: Arm, pair: str, score: str) -> dict[int, float]:
-        return {e.seed: e.scores[score] for e in self._cells[arm, pair] if score in e.scores}
+        return {e.seed: e.scores[score] for e in self.runs(arm, pair) if score in e.scores}

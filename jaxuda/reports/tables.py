@@ -6,7 +6,8 @@ from typing import Any
 
 from jaxuda.evaluation.significance import Comparison
 from jaxuda.reports.markup import Sheet
-from jaxuda.reports.scoreboard import SOURCE, TARGET, Arm, Entry, Scoreboard, Spread
+from jaxuda.reports.scoreboard import SOURCE, TARGET, Arm, Entry, Scoreboard, Spread, spread_of
+from jaxuda.reports.selection import selections
 
 METRIC_NAMES = {"accuracy": "accuracy", "f1": "F1", "macro_f1": "macro-F1"}
 UPPER_BOUND = "† An upper bound: it was trained or chosen with the target's labels."
@@ -22,7 +23,8 @@ def marked(arm: Arm, but: str = "") -> str:
 def sheets(board: Scoreboard) -> list[Sheet]:
     """The summary comes first."""
     sides = [side for side in (TARGET, SOURCE) if board.has(side) and len(board.pairs) > 1]
-    return [_summary(board), *(_by_pair(board, side) for side in sides)]
+    chosen = [_chosen(board)] if board.select else []
+    return [_summary(board), *(_by_pair(board, side) for side in sides), *chosen]
 
 
 def _summary(board: Scoreboard) -> Sheet:
@@ -73,6 +75,28 @@ def _by_pair(board: Scoreboard, side: str) -> Sheet:
     notes = _about_batches(board) + [UPPER_BOUND] * any(arm.upper_bound for arm in board.arms)
     title = f"{side.capitalize()} {METRIC_NAMES[board.metric]} by pair"
     return Sheet(title, rows, frozenset(bold), notes)
+
+
+def _chosen(board: Scoreboard) -> Sheet:
+    several, rows = len(board.pairs) > 1, []
+    for method, checkpoints, chosen in selections(board):
+        name = marked(method) + ", at its best checkpoint" * checkpoints
+        for pair in [*board.pairs, *[""] * several]:
+            rows.append([name, *[pair or "Mean"] * several])
+            for side in (SOURCE, TARGET):
+                each = [chosen[one][side] for one in ([pair] if pair else board.pairs)]
+                spread = spread_of([one.of(TARGET) if one else {} for one in each])
+                rows[-1] += [_cell(spread, ()), each[0].settings if pair and each[0] else ""]
+    header = ["Method", *["Pair"] * several, "Chosen by source", "Settings"]
+    notes = [
+        f"{_about_cells(board)} Both scores are the target's. Settings are chosen for each pair, "
+        "by the mean over seeds of the held-out source score or of the target's own."
+    ]
+    if missing := sum(entry.status != "finished" for entry in board.entries):
+        notes.append(f"{missing} runs failed or are unfinished, and are left out.")
+    title = f"Target {METRIC_NAMES[board.metric]} with chosen settings"
+    table = [[*header, "Chosen by target †", "Settings"], *rows]
+    return Sheet(title, table, notes=[*notes, UPPER_BOUND])
 
 
 def _best(board: Scoreboard, side: str, pair: str | None) -> list[int]:
@@ -148,8 +172,20 @@ def table_records(board: Scoreboard) -> list[dict[str, Any]]:
 
 def run_records(board: Scoreboard) -> list[dict[str, Any]]:
     return [
-        _identity(board, e.arm) | {"pair": e.pair, "seed": e.seed, "status": e.status} | e.scores
+        ({"folder": e.folder} if e.folder else {})
+        | _identity(board, e.arm)
+        | {"pair": e.pair, "seed": e.seed, "status": e.status}
+        | e.scores
+        for e in board.listed
+    ]
+
+
+def curve_records(board: Scoreboard) -> list[dict[str, Any]]:
+    """One for each run and step at which its last stage was scored."""
+    return [
+        _identity(board, e.arm) | {"pair": e.pair, "seed": e.seed, "step": step, **scores}
         for e in board.entries
+        for step, scores in e.curve.items()
     ]
 
 

@@ -5,12 +5,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from jaxuda.config.options import check_options
 from jaxuda.config.schema import KEYS, Config, keys_that_change
 from jaxuda.config.sweep import Run, runs_of
 from jaxuda.errors import DivergedError, UsageError
 from jaxuda.runs import folders
 from jaxuda.runs.resolve import Experiment, with_dtype
-from jaxuda.runs.sweep_report import check_baseline, write_report
+from jaxuda.runs.sweep_report import check_baseline, read_board, write_report
 from jaxuda.system import hosts, run_files
 from jaxuda.system.lock import locked
 from jaxuda.system.run_files import Record
@@ -23,6 +24,7 @@ def run_experiment(experiment: Experiment) -> list[dict[str, Any]]:
     """The metrics of each run, once all have finished."""
     config, workdir, inputs, choices = experiment._replace(config=with_dtype(experiment.config))
     runs = runs_of(config, workdir)
+    check_options(config)
     problems = [inputs.problem(run.config) for run in runs]
     check_baseline(config)
     with locked(workdir):
@@ -80,7 +82,7 @@ def _report(workdir: Path, config: Config, trained: bool) -> None:
     if changed := before.config.report != config.report:
         run_files.write_record(workdir, before._replace(config=config))
     if trained or changed or not (workdir / run_files.REPORT).exists():
-        write_report(workdir)
+        write_report(read_board(workdir), workdir / run_files.REPORT)
 
 
 def _failed(failures: list[str], runs: int, workdir: Path, config: Config) -> str:

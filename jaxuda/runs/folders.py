@@ -1,11 +1,14 @@
 """What a run folder holds already, and the guard that keeps it to one experiment. Needs no JAX."""
 
+import contextlib
+import dataclasses
 from collections.abc import Container, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from jaxuda.config.files import is_method_file, method_checksum
-from jaxuda.config.freeze import flatten
+from jaxuda.config.files import method_checksum
+from jaxuda.config.freeze import flatten, is_method_file
+from jaxuda.config.options import options_of
 from jaxuda.config.schema import Config, keys_that_change
 from jaxuda.config.sweep import Run, runs_of
 from jaxuda.data.problem import Problem
@@ -97,10 +100,11 @@ def _differences(before: Record, now: Record) -> Iterator[str]:
             more = f" and {len(dropped) - 5} more" * (len(dropped) > 5)
             yield f"sweep: it may grow, but no longer has {', '.join(dropped[:5])}{more}"
         return
-    old = flatten(before.config)
-    for key, value in keys_but(now.config, _FREE | keys_that_change("by content")).items():
-        if value != old[key]:
-            yield f"{key}: was {old[key]!r}, is now {value!r}"
+    ignored = _FREE | keys_that_change("by content")
+    old, new = (keys_but(config, ignored) for config in _comparable(before.config, now.config))
+    for key in new | old:
+        if new.get(key) != old.get(key):
+            yield f"{key}: was {old.get(key)!r}, is now {new.get(key)!r}"
     if before.model_revision != now.model_revision:
         yield (
             f"model: was {before.model_name} at {before.model_revision}, "
@@ -114,9 +118,23 @@ def _differences(before: Record, now: Record) -> Iterator[str]:
                 yield f"data: the {part.replace('_', ' ')} are not the same"
 
 
+def _comparable(*configs: Config) -> list[Config]:
+    """An option at its default is the same whether or not it was given."""
+    if len({repr(config.options) for config in configs}) > 1:
+        with contextlib.suppress(UsageError):  # The earlier method's file may be gone.
+            return [dataclasses.replace(x, options=options_of(x)) for x in configs]
+    return [*configs]
+
+
 def _successors(before: Config, now: Config) -> dict[str, str | None]:
     """For each run whose name is gone, its new one: a sweep that gains an axis renames them."""
     old, new = ({run.folder.name: run.config for run in runs_of(x)} for x in (before, now))
-    wanted = {name: keys_but(config, _FREE) for name, config in old.items() if name not in new}
-    found = {name: keys_but(config, _FREE) for name, config in new.items()} if wanted else {}
+    if not (gone := [name for name in old if name not in new]):
+        return {}
+    configs = _comparable(*map(old.__getitem__, gone), *new.values())
+    keys = [keys_but(config, _FREE) for config in configs]
+    wanted, found = (
+        dict(zip(gone, keys, strict=False)),
+        dict(zip(new, keys[len(gone) :], strict=True)),
+    )
     return {name: next((n for n in found if found[n] == x), None) for name, x in wanted.items()}

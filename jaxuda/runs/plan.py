@@ -3,12 +3,11 @@
 import dataclasses
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from jaxuda.config.sweep import Run
-from jaxuda.data.batches.sampling import Stream
 from jaxuda.data.domains import pool, split_shots
 from jaxuda.data.problem import Problem
 from jaxuda.data.text.codecs import Codec
@@ -19,11 +18,13 @@ from jaxuda.methods.task import Task
 from jaxuda.models.assembly import build_classifier
 from jaxuda.models.backbone import Backbone, backbone_key
 from jaxuda.reports.embedding_map import check_installed
+from jaxuda.runs.curves import scored, scorings
 from jaxuda.runs.folders import is_trained
 from jaxuda.runs.inputs import Inputs
 from jaxuda.runs.upper_bounds import UPPER_BOUNDS, labelled_target
 from jaxuda.system import hosts
 from jaxuda.training.engine import Rounds
+from jaxuda.training.stage import Scoring
 
 
 class RunPlan(NamedTuple):
@@ -33,6 +34,7 @@ class RunPlan(NamedTuple):
     problem: Problem  # For an upper bound, with the target's labels to train on.
     tasks: list[Task]
     rankings: dict[str, Ranking]  # Of the words to mask at inference.
+    scorings: list[dict[str, Scoring]]  # For each task, what `train.eval_every` scores.
 
 
 class Group(NamedTuple):
@@ -65,7 +67,7 @@ def _group(
     backbone: Backbone, runs: Sequence[Run], inputs: Inputs, platform: str, dry_run: bool
 ) -> Group:
     codecs: dict[object, Codec] = {}
-    streams: dict[Hashable, Stream] = {}
+    built: dict[Hashable, Any] = {}
     owners, trained = [], []
     for run in runs:
         config, problem = run.config, inputs.problem(run.config)
@@ -80,16 +82,26 @@ def _group(
         if config.method in UPPER_BOUNDS:
             problem = UPPER_BOUNDS[config.method](problem)
         given = problem.sources, problem.target_texts, codec, model, config, index
-        whole = Task(*given, problem.source_tests, streams=streams)
+        whole = Task(*given, problem.source_tests, built=built)
         tasks = _tasks_for(whole, problem)
         labelled = pool([source for task in tasks for source in task.sources])
         rankings = {str(words): ranking(words, labelled) for words in config.masking.at_inference}
-        planned = RunPlan(run, problem, tasks, rankings)
+        held = problem.source_tests if config.data.best_source else [problem.source_test]
+        watched = [
+            scorings(task, source, problem.target_test)
+            if config.train.eval_every and not dry_run
+            else {}
+            for task, source in zip(tasks, held, strict=True)
+        ]
+        planned = RunPlan(run, problem, tasks, rankings, watched)
         if not dry_run and hosts.on_first(is_trained, run):
             trained.append(planned)
         else:
             owners += [(planned, index) for index in range(len(tasks))]
-    plans = [plan_for(planned.tasks[index], costliest=dry_run) for planned, index in owners]
+    plans = [
+        scored(plan_for(planned.tasks[index], costliest=dry_run), planned.scorings[index])
+        for planned, index in owners
+    ]
     return Group(backbone, owners, Rounds(plans), trained)
 
 

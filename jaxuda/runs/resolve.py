@@ -1,16 +1,17 @@
 """Builds a run's config: what the user left open comes from its folder, or is chosen for it."""
 
 import contextlib
+import itertools
 import logging
 import re
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from jaxuda.config.files import is_method_file
-from jaxuda.config.freeze import SPANNED_BY, flatten, freeze, swept_keys
-from jaxuda.config.schema import KEYS, Config, keys_that_change
+from jaxuda.config.freeze import SPANNED_BY, flatten, freeze, is_method_file, override, swept_keys
+from jaxuda.config.schema import KEYS, Config, is_option, keys_that_change
 from jaxuda.config.sweep import runs_of
+from jaxuda.data.loading import PAIRINGS, spell_out_pairs
 from jaxuda.runs.defaults.recipes import with_presets
 from jaxuda.runs.inputs import Inputs
 from jaxuda.system import hosts, run_files
@@ -27,6 +28,15 @@ class Experiment(NamedTuple):
     workdir: Path
     inputs: Inputs
     choices: Choices | None = None
+
+
+def configure(settings: Any, changes: Mapping[str, Any]) -> Config:
+    """`settings` with `changes` on top, and with the pairs that a word like `every_pair` means."""
+    sides = {key: changes[key] for key in ("data.source", "data.target") if key in changes}
+    whole = freeze(override(settings, {k: x for k, x in changes.items() if k not in sides}))
+    if not any(target in PAIRINGS for _, target in whole.sweep.pairs):
+        return freeze(override(settings, changes))
+    return freeze(override(flatten(whole) | {"sweep.pairs": spell_out_pairs(whole)}, sides))
 
 
 def resolve_config(config: Config, given: Collection[str], workdir: Path) -> Experiment:
@@ -104,7 +114,7 @@ def _resumed(
     limit = (config if "mesh.max_devices" in kept else stored).mesh.max_devices
     if stored.mesh.fsdp > 1 and _devices(limit) % stored.mesh.fsdp:  # It has moved to others.
         kept.add("mesh.fsdp")
-    taken = {key: value for key, value in theirs.items() if key not in kept and value != ours[key]}
+    taken = {k: value for k, value in theirs.items() if k not in kept and value != ours.get(k, ...)}
     if stored.is_sweep:
         spanned = {*SPANNED_BY, "data.source", *swept_keys(stored)} & kept
         alone, swept = (_honoured(freeze(ours | more), spanned) for more in ({}, taken))
@@ -119,7 +129,7 @@ def _resumed(
 def _honoured(config: Config, keys: Collection[str]) -> set[str]:
     """Those of the keys whose value some run of the config has."""
     own, runs = flatten(config), [flatten(run.config) for run in runs_of(config)]
-    return {key for key in keys if any(run[key] == own[key] for run in runs)}
+    return {key for key in keys if any(run.get(key) == own.get(key) for run in runs)}
 
 
 def _devices(most_of_each: int | None) -> int:
@@ -138,7 +148,7 @@ def _stored(workdir: Path) -> tuple[dict[str, Any], Choices | None] | None:
 def warn_of_unread(changes: Any, config: Config) -> None:
     """Looks only at one command's `changes`: a config file has keys for its baselines too."""
     runs, defaults = [run.config for run in runs_of(config)], flatten(Config())
-    for key in flatten(changes):
+    for key in itertools.filterfalse(is_option, flatten(changes)):
         is_changed = (flatten(run)[key] != defaults[key] for run in runs)
         if not any(reads(run, key) for run in runs) and any(is_changed):
             methods = ", ".join(dict.fromkeys(run.method for run in runs))

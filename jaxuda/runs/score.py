@@ -19,6 +19,7 @@ from jaxuda.models.backbone import Backbone
 from jaxuda.reports.embedding_map import Points, draw_map, lay_out
 from jaxuda.reports.plots import as_png
 from jaxuda.reports.run_page import run_page
+from jaxuda.runs.curves import last_curve, own_curves
 from jaxuda.runs.plan import RunPlan
 from jaxuda.runs.upper_bounds import is_upper_bound
 from jaxuda.system import hosts, run_files
@@ -88,25 +89,32 @@ def finish(
     predictor.temperature = fit_temperature(source.logits, truth)
     masked = masked_scores(predictor, problem, planned, positive)
 
-    stages = [stage for one in done for stage in one.stages]
-    parts = "seconds", "compile_seconds", "output_seconds"
+    each = [
+        [own_curves(x, rows) for x in one.stages]
+        for one, rows in zip(done, planned.scorings, strict=True)
+    ]
+    stages = [stage for own in each for stage in own]
+    parts = "seconds", "compile_seconds", "output_seconds", "eval_seconds"
+    options = dict(planned.tasks[0].options)
     predictor.metrics = {
         "method": config.method,
         "variant": run.variant,
         "pair": run.pair,
         "seed": config.seed,
         "swept": run.swept,
+        **({"options": options} if options else {}),
         "upper_bound": is_upper_bound(config),
         "f1_of": positive,
         **{side: s.scores for side, s in (("source", source), ("target", target)) if s.scores},
         **choice,
         **({"masked": masked} if masked else {}),
+        **({"curve": curve} if (curve := last_curve(each[best])) else {}),
         **done[best].trained.details,
         "calibration": {"temperature": predictor.temperature, "rows": len(truth)},
         "data": data,
         "truncated_share": _truncated(data),
         "devices": {"kind": mesh.devices.flat[0].device_kind, "count": mesh.size},
-        "seconds": sum(stage[part] for stage in stages for part in parts),
+        "seconds": sum(stage.get(part, 0) for stage in stages for part in parts),
         "stages": stages,
     }
     hosts.on_first(_write_results, planned, record, predictor.metrics, source, target)

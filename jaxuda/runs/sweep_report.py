@@ -1,76 +1,170 @@
-"""Gathers the runs of a folder, finished or not, into its tables and plots. Needs no JAX."""
+"""Gathers the runs of folders, finished or not, into tables and plots. Needs no JAX."""
 
 import dataclasses
-from collections.abc import Iterator, Mapping
+import logging
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from jaxuda.config.freeze import flatten, freeze, override
-from jaxuda.config.schema import Config
+from jaxuda.config.schema import OPTIONS, Config, is_option, keys_that_change
 from jaxuda.config.sweep import Run, label, runs_of
 from jaxuda.reports import tables
 from jaxuda.reports.markup import as_csv, as_latex, as_markdown
 from jaxuda.reports.plots import figures
 from jaxuda.reports.scoreboard import SOURCE, TARGET, Arm, Entry, Scoreboard
+from jaxuda.reports.selection import selection_records
+from jaxuda.runs.resolve import reads
 from jaxuda.runs.upper_bounds import is_upper_bound
 from jaxuda.system import run_files
 from jaxuda.system.storage import read_json, write_whole
 
+logger = logging.getLogger(__name__)
 
-def read_board(workdir: Path, changes: Mapping[str, Any] | None = None) -> Scoreboard:
-    """`changes` has other values for the `report` keys."""
-    config = freeze(override(run_files.read_record(workdir).config, changes or {}))
-    entries: list[Entry] = []
-    for run in runs_of(config, workdir):
-        metrics, status = {}, "unfinished"
-        if (path := run.folder / run_files.METRICS).exists():
-            metrics, status = read_json(path), "finished"
-            # As it ran: a folder may be gathered from runs of several releases.
-            ran = run_files.read_record(run.folder).config
-            run = run._replace(config=dataclasses.replace(run.config, train=ran.train))
-        elif (run.folder / run_files.FAILURE).exists():
-            status = "failed"
-        entries += _entries(config, run, status, metrics)
-    return _board(config, entries)
+_NO_SETTINGS = keys_that_change("freely", "by content", "per job") - {"model.name"} | {"seed"}
+
+
+class _Found(NamedTuple):
+    """A run, as its folder has it."""
+
+    run: Run
+    fixed: Sequence[str]  # The keys of its sweep's grid.
+    status: str = ""
+    metrics: Mapping[str, Any] = {}
+    data: str = ""  # Stands for its source's and its target's rows.
+    chosen: Sequence[str] = ()  # The keys that `auto` set.
+
+
+def read_board(*folders: Path, changes: Mapping[str, Any] | None = None) -> Scoreboard:
+    """`changes` has other values for the first folder's `report` keys."""
+    configs = {folder: run_files.read_record(folder).config for folder in folders}
+    each = [[_read(run, own) for run in runs_of(own, folder)] for folder, own in configs.items()]
+    config = freeze(override(configs[folders[0]], changes or {}))
+    if len(each) == 1:
+        return _board(config, each[0])
+    board = _board(config, _with_settings(_with_distinct_pairs(each)), with_folders=True)
+    if twice := len(board.listed) - len(board.entries):
+        logger.warning("%d runs repeat an earlier folder's, and count once in the tables.", twice)
+    return board
 
 
 def check_baseline(config: Config) -> None:
     if config.report.baseline:
-        _board(config, [e for c in runs_of(config) for e in _entries(config, c, "", {})])
+        _board(config, [_Found(run, [*config.sweep.grid]) for run in runs_of(config)])
 
 
-def write_report(workdir: Path, changes: Mapping[str, Any] | None = None) -> Scoreboard:
-    board = read_board(workdir, changes)
+def write_report(board: Scoreboard, folder: Path) -> None:
     sheets = tables.sheets(board)
-    texts = {
-        "table.md": as_markdown(sheets),
-        "table.tex": as_latex(sheets),
-        "table.csv": as_csv(tables.table_records(board)),
-        "runs.csv": as_csv(tables.run_records(board)),
+    texts = {"table.md": as_markdown(sheets), "table.tex": as_latex(sheets)}
+    records = {
+        "table.csv": tables.table_records(board),
+        "runs.csv": tables.run_records(board),
+        "curves.csv": tables.curve_records(board),
+        "chosen.csv": selection_records(board) if board.select else [],
     }
+    texts |= {name: as_csv(rows) for name, rows in records.items() if rows}
+    for name in records.keys() - texts.keys():  # An earlier report's would no longer agree.
+        (folder / name).unlink(missing_ok=True)
     for name, text in texts.items():
-        write_whole(workdir / run_files.REPORT / name, text.encode())
+        write_whole(folder / name, text.encode())
     for name, picture in figures(board).items():
-        write_whole(workdir / run_files.REPORT / name, picture)
-    return board
+        write_whole(folder / name, picture)
 
 
-def _board(config: Config, entries: list[Entry]) -> Scoreboard:
-    plain = [
-        run.variant
-        for run in runs_of(config)
-        if run.config.method == "source_only" and not is_upper_bound(run.config)
+def _read(run: Run, sweep: Config) -> _Found:
+    found = _Found(run, [*sweep.sweep.grid], "unfinished")
+    if not (path := run.folder / run_files.METRICS).exists():
+        has_failed = (run.folder / run_files.FAILURE).exists()
+        return found._replace(status="failed") if has_failed else found
+    # As it ran: a folder may be gathered from runs of several releases.
+    record = run_files.read_record(run.folder)
+    run = run._replace(config=dataclasses.replace(run.config, train=record.config.train))
+    data = " ".join(record.checksums[part] for part in ("source_rows", "scored_target_rows"))
+    chosen = [*record.choices["values"]] if record.choices else []
+    return _Found(run, found.fixed, "finished", read_json(path), data, chosen)
+
+
+def _with_distinct_pairs(folders: Sequence[Sequence[_Found]]) -> Iterator[_Found]:
+    """Two folders may each have a train.csv and a test.csv, with other rows in them."""
+    known: dict[str, list[set[str]]] = defaultdict(list)
+    for runs in folders:
+        names = {}
+        for pair in dict.fromkeys(one.run.pair for one in runs):
+            data, earlier = {x.data for x in runs if x.run.pair == pair and x.data}, known[pair]
+            alike = (i for i, seen in enumerate(earlier) if data & seen or not (data and seen))
+            if (index := next(alike, len(earlier))) == len(earlier):
+                earlier.append(set())
+            earlier[index] |= data
+            names[pair] = f"{pair} ({index + 1})" if index else pair
+        yield from (x._replace(run=x.run._replace(pair=names[x.run.pair])) for x in runs)
+
+
+def _with_settings(found: Iterator[_Found]) -> list[_Found]:
+    """A key in which the runs of one method differ counts as swept, whatever folder each is in."""
+    runs = [(one, flatten(one.run.config)) for one in found]
+    defaults: dict[str, dict[str, Any]] = defaultdict(dict)
+    for one, keys in runs:  # Only a finished run shows its method's defaults.
+        defaults[one.run.variant] |= {
+            key: value
+            for key, value in flatten({OPTIONS: one.metrics.get(OPTIONS, {})}).items()
+            if key not in keys
+        }
+    runs = [
+        (one, defaults[one.run.variant] | flatten({OPTIONS: one.metrics.get(OPTIONS, {})}) | keys)
+        for one, keys in runs
     ]
-    first = entries[0].arm
+    values: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
+    swept: dict[str, set[str]] = defaultdict(set)
+    for one, keys in runs:
+        swept[one.run.variant] |= one.run.swept.keys()
+        for key in keys.keys() - _NO_SETTINGS - set(one.chosen):
+            if is_option(key) or reads(one.run.config, key):
+                values[one.run.variant][key].add(_shown(keys[key]))
+    for variant, own in values.items():
+        swept[variant] |= {key for key, seen in own.items() if len(seen) > 1}
+    # Those of other methods say which of the baseline's lines a method is compared with.
+    every = sorted(set().union(*swept.values()))
+    return [
+        one._replace(
+            run=one.run._replace(
+                swept={k: keys.get(k, "default") for k in sorted(swept[one.run.variant])}
+            ),
+            fixed=[k for k in every if k in values[one.run.variant] and k not in one.chosen],
+        )
+        for one, keys in runs
+    ]
+
+
+def _shown(value: Any) -> str:
+    """JSON has made a list of each tuple."""
+    return label(tuple(value) if isinstance(value, list) else value)
+
+
+def _board(config: Config, found: Sequence[_Found], with_folders: bool = False) -> Scoreboard:
+    entries = [
+        entry._replace(folder=str(one.run.folder) * with_folders)
+        for one in found
+        for entry in _entries(one, config.report.metric)
+    ]
+    plain = [
+        one.run.variant
+        for one in found
+        if one.run.config.method == "source_only" and not is_upper_bound(one.run.config)
+    ]
+    first, report = entries[0].arm, config.report
     usual = first.variant if any(e.arm.variant != first.variant for e in entries) else first.name()
-    return Scoreboard(entries, config.report.metric, config.report.baseline or [*plain, usual][0])
+    return Scoreboard(entries, report.metric, report.baseline or [*plain, usual][0], report.select)
 
 
-def _entries(sweep: Config, run: Run, status: str, metrics: dict[str, Any]) -> Iterator[Entry]:
+def _entries(one: _Found, metric: str) -> Iterator[Entry]:
     """A run's own scores, then those with each kind of word masked at inference."""
-    config, metric, flat = run.config, sweep.report.metric, flatten(run.config)
-    settings = tuple((key, label(value)) for key, value in run.swept.items())
-    fixed = tuple((key, label(flat[key])) for key in sweep.sweep.grid if key not in run.swept)
+    run, metrics, flat = one.run, one.metrics, flatten(one.run.config)
+    config = run.config
+    settings = tuple((key, _shown(value)) for key, value in run.swept.items())
+    fixed = tuple(
+        (key, label(flat[key])) for key in one.fixed if key in flat.keys() - run.swept.keys()
+    )
     named = "cepc.recipe" in run.swept or config.cepc.recipe in run.variant.split()
     recipe = config.cepc.recipe if config.method == "cepc" and not named else ""
     for words in ("", *config.masking.at_inference):
@@ -81,5 +175,9 @@ def _entries(sweep: Config, run: Run, status: str, metrics: dict[str, Any]) -> I
             scores |= {"precision": own["precision"], "recall": own["recall"]}
         arm = Arm(run.variant, settings, is_upper_bound(config), recipe, words, fixed)
         percent = {name: 100 * score for name, score in scores.items()}
-        paired = config.train.paired_batches
-        yield Entry(arm, run.pair, config.seed, status, percent, positive or None, paired)
+        curve: dict[int, dict[str, float]] = {}
+        for side in (SOURCE, TARGET):
+            for point in found.get("curve", {}).get(side, ()):
+                curve.setdefault(point["step"], {})[side] = 100 * point[metric]
+        about = positive or None, config.train.paired_batches, curve
+        yield Entry(arm, run.pair, config.seed, one.status, percent, *about)

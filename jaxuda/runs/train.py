@@ -16,13 +16,15 @@ from jaxuda.models.assembly import describe_classifier
 from jaxuda.models.backbone import Backbone, abstract_backbone
 from jaxuda.runs.defaults.duration import log_expected_time
 from jaxuda.runs.inputs import Inputs
-from jaxuda.runs.plan import Group, plan_groups
+from jaxuda.runs.plan import Group, RunPlan, plan_groups
 from jaxuda.runs.score import complete, finish
 from jaxuda.system import hosts, run_files
 from jaxuda.system.run_files import Record
 from jaxuda.system.storage import write_json
+from jaxuda.system.workers import Workers
 from jaxuda.training.engine import Engine, Finished
-from jaxuda.training.sharding import job_mesh
+from jaxuda.training.sharding import job_mesh, worker_count
+from jaxuda.training.sizing import scoring_memory
 
 logger = logging.getLogger(__name__)
 
@@ -53,34 +55,47 @@ def train_runs(
             where = f"{mesh.size} x {device.device_kind}, in {workdir}"
             logger.info("Training %s on %s", backbone.name, where)
             log_expected_time([planned for planned, task in group.owners if not task], mesh)
-            engine = Engine(workdir, backbone, config.mesh, config.train)
-            failures += _train_group(group, _survey(group, inputs), backbone, engine, mesh, records)
-            del engine
+            failures += _train_group(
+                workdir, group, _survey(group, inputs), backbone, mesh, records
+            )
         del backbone  # Before the next one's weights are loaded.
     return failures
 
 
 def _train_group(
+    workdir: Path,
     group: Group,
     surveys: Mapping[Path, dict[str, Any]],
     backbone: Backbone,
-    engine: Engine,
     mesh: Mesh,
     records: Mapping[Path, Record],
 ) -> list[str]:
+    config = records[workdir].config
+    workers = Workers(worker_count(config.mesh, mesh))
+    engine = Engine(workdir, backbone, config.mesh, config.train, workers)
     finished: dict[Path, dict[int, Finished]] = defaultdict(dict)
     failures: dict[Path, str] = {}
-    for plan, outcome in group.rounds.follow(engine.run):
-        planned, index = group.owners[plan]
+
+    def score(planned: RunPlan, done: list[Finished]) -> None:
         folder = planned.run.folder
-        if isinstance(outcome, DivergedError):
-            failures[folder] = str(outcome)
-            hosts.on_first(write_json, folder / run_files.FAILURE, {"cause": str(outcome)})
-            continue
-        finished[folder][index] = outcome
-        if len(finished[folder]) == len(planned.tasks):
-            done = [finished[folder].pop(index) for index in range(len(planned.tasks))]
+        with workers.memory(scoring_memory([one.trained.params for one in done])):
             finish(planned, done, backbone, mesh, records[folder], surveys[folder])
+
+    with workers.working():
+        for plan, outcome in group.rounds.follow(engine.run):
+            planned, index = group.owners[plan]
+            folder = planned.run.folder
+            if isinstance(outcome, DivergedError):
+                failures[folder] = str(outcome)
+                hosts.on_first(write_json, folder / run_files.FAILURE, {"cause": str(outcome)})
+                continue
+            finished[folder][index] = outcome
+            if len(finished[folder]) == len(planned.tasks):
+                done = [finished[folder].pop(index) for index in range(len(planned.tasks))]
+                if config.is_sweep and not planned.run.config.report.embedding_map:
+                    workers.submit(score, planned, done)
+                else:  # UMAP's own threads do not bear a second caller.
+                    score(planned, done)
     return list(failures.values())
 
 

@@ -23,7 +23,12 @@ def _split_target(problem: Problem, method: str) -> tuple[Domain, Domain]:
     """The target's rows to train on, and those to predict. Only unseen ones keep a label."""
     target = problem.target_test
     if problem.target_train is not None:
-        return _without(problem.target_train, target), target
+        if not len(train := _without(problem.target_train, target)):
+            raise UsageError(
+                f"The method {method} trains on the target's labels, but {train.name} has none "
+                "outside its test rows."
+            )
+        return train, target
     [train], [test] = hold_out([labelled_target(problem, f"The method {method}")], _HOLDOUT)
     held, rows = set(test.texts), zip(target.texts, target.labels, strict=True)
     labels = tuple(label if text in held else UNLABELLED for text, label in rows)

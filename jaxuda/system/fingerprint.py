@@ -41,7 +41,8 @@ def fingerprint(*values: Any) -> str:
 def _describe(value: Any) -> Any:
     if value is None or isinstance(value, str | int | float):
         return value
-    if isinstance(value, np.ndarray | np.generic):
+    if hasattr(value, "__array__"):
+        value = np.asarray(value)
         return [value.dtype.name, value.shape, hashlib.sha256(value.tobytes()).hexdigest()]
     if isinstance(value, tuple | list):
         return [_describe(item) for item in value]

@@ -5,6 +5,7 @@ A stack is saved as a whole, so its stages resume at one step and, if they still
 
 import glob
 import operator
+import threading
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,15 +18,17 @@ from jax.sharding import Mesh
 from jaxuda.errors import DivergedError, UsageError
 from jaxuda.models.peft import Params
 from jaxuda.models.pretrained.weight_files import load_params, save_params
-from jaxuda.system import hosts
+from jaxuda.system import hosts, workers
 from jaxuda.system.fingerprint import fingerprint
 from jaxuda.system.storage import is_remote, read_json, remove_tree, write_json
 from jaxuda.training.inference import Inferred
 from jaxuda.training.sharding import put_stacked
-from jaxuda.training.stage import Result
+from jaxuda.training.stage import Result, Stage
 from jaxuda.training.step import State
 
 _MEMBERS = "stages.json"
+# Orbax numbers its operations for the whole process, so workers take turns with it.
+_TURN = threading.RLock()
 
 
 class Restored(NamedTuple):
@@ -36,8 +39,11 @@ class Restored(NamedTuple):
 
 def started_stacks(root: Path) -> list[list[str]]:
     """The fingerprints of each stack that has a whole checkpoint under `root`, smallest first."""
-    paths = sorted(root.glob(f"*/{_MEMBERS}"))
-    return sorted((read_json(p) for p in paths if ocp.utils.checkpoint_steps(p.parent)), key=len)
+    with _TURN:
+        paths = (
+            p for p in sorted(root.glob(f"*/{_MEMBERS}")) if ocp.utils.checkpoint_steps(p.parent)
+        )
+        return sorted(map(read_json, paths), key=len)
 
 
 def _stack_folder(root: Path, members: Sequence[str]) -> Path:
@@ -45,7 +51,8 @@ def _stack_folder(root: Path, members: Sequence[str]) -> Path:
 
 
 def discard(root: Path, members: Sequence[str]) -> None:
-    remove_tree(_stack_folder(root, members))
+    with _TURN:
+        remove_tree(_stack_folder(root, members))
 
 
 class Checkpoints:
@@ -61,13 +68,17 @@ class Checkpoints:
             "state": ocp.StandardCheckpointHandler(use_ocdbt=not glob.has_magic(str(folder))),
             "notes": ocp.JsonCheckpointHandler(),
         }
-        self._manager = ocp.CheckpointManager(folder, options=options, item_handlers=handlers)
+        with _TURN:
+            self._manager = ocp.CheckpointManager(folder, options=options, item_handlers=handlers)
 
     def save(self, step: int, state: State, notes: dict[str, Any]) -> None:
         items = ocp.args.Composite(
             state=ocp.args.StandardSave(_changing(state)), notes=ocp.args.JsonSave(notes)
         )
-        self._manager.save(step, args=items, force=True)
+        with _TURN:
+            self._manager.save(step, args=items, force=True)
+            if workers.is_worker():  # The others use the cores meanwhile.
+                self._manager.wait_until_finished()
 
     def restore(self, fresh: State) -> Restored | None:
         """The latest one, laid on the devices as `fresh` is. It frees that first, to make room."""
@@ -88,7 +99,8 @@ class Checkpoints:
         _free(fresh)
         step, arrays, notes = self._read(shapes)
         each = [jax.tree.map(operator.itemgetter(place), arrays) for place in places]
-        notes |= {name: notes[name][runs.start : runs.stop] for name in ("counts", "curves")}
+        by_run = notes.keys() & {"counts", "curves", "scores"}
+        notes |= {name: notes[name][runs.start : runs.stop] for name in by_run}
         return Restored(step, fresh._replace(**put_stacked(each, mesh)), notes)
 
     def _read(self, shapes: Any) -> tuple[int, dict[str, Any], dict[str, Any]]:
@@ -97,7 +109,8 @@ class Checkpoints:
         state = ocp.args.StandardRestore(shapes, strict=False)
         try:
             items = ocp.args.Composite(state=state, notes=ocp.args.JsonRestore())
-            restored = self._manager.restore(step, args=items)
+            with _TURN:
+                restored = self._manager.restore(step, args=items)
         except jax.errors.JaxRuntimeError:  # The devices' or another host's, and not the files'.
             raise
         except Exception as error:  # Orbax and TensorStore raise many kinds.
@@ -114,11 +127,13 @@ class Checkpoints:
 
     def close(self) -> None:
         """Waits for a save that is under way."""
-        self._manager.close()
+        with _TURN:
+            self._manager.close()
 
 
 def _changing(state: State) -> dict[str, Any]:
-    return {name: getattr(state, name) for name in ("step", "diverged", "params", "opt_state")}
+    names = ["step", "diverged", "params", "opt_state"] + ["carried"] * (state.carried is not None)
+    return {name: getattr(state, name) for name in names}
 
 
 def _free(state: State) -> None:
@@ -126,7 +141,7 @@ def _free(state: State) -> None:
         array.delete()
 
 
-_PARAMS, _OUTPUTS = "params.safetensors", "outputs.safetensors"
+_PARAMS, _OUTPUTS, _STATE = "params.safetensors", "outputs.safetensors", "state.safetensors"
 _SUMMARY = "stage.json"  # Written last: it marks the stage as ended.
 
 
@@ -139,23 +154,41 @@ class Results:
         paths = {name: self._root / name / _SUMMARY for name in fingerprints}
         return {name: read_json(path) for name, path in paths.items() if path.exists()}
 
-    def outcome(self, fingerprint: str, summary: dict[str, Any]) -> Result | DivergedError:
+    def outcome(self, stage: Stage, summary: dict[str, Any]) -> Result | DivergedError:
         if "failure" in summary:
             return DivergedError(summary["failure"])
-        folder = self._root / fingerprint
+        folder = self._root / stage.fingerprint
+        # Only shapes, or the result would keep the stage's arrays in memory.
+        shapes = None if stage.state is None else stage.first_shapes()[1]
+
+        def read_state() -> Any:
+            leaves, tree = jax.tree.flatten(shapes)
+            kept = load_params(folder / _STATE) if leaves else {}
+            return jax.tree.unflatten(
+                tree, (kept[str(i)].astype(x.dtype).reshape(x.shape) for i, x in enumerate(leaves))
+            )
+
         return Result(
-            fingerprint,
+            stage.fingerprint,
             summary,
             lambda: load_params(folder / _PARAMS),
             lambda: {name: Inferred(**x) for name, x in load_params(folder / _OUTPUTS).items()},
+            read_state,
         )
 
     def save(
-        self, name: str, summary: dict[str, Any], params: Params, outputs: dict[str, Inferred]
+        self,
+        name: str,
+        summary: dict[str, Any],
+        params: Params,
+        outputs: dict[str, Inferred],
+        state: Any = None,
     ) -> None:
         folder = self._root / name
         save_params(folder / _PARAMS, params)
         save_params(folder / _OUTPUTS, {name: x._asdict() for name, x in outputs.items()})
+        if leaves := jax.tree.leaves(state):
+            save_params(folder / _STATE, {str(index): x for index, x in enumerate(leaves)})
         write_json(folder / _SUMMARY, summary)
 
     def save_failure(self, name: str, message: str) -> None:

@@ -6,7 +6,6 @@ import re
 import resource
 import sys
 import time
-from collections import Counter
 from collections.abc import Hashable
 from typing import Any
 
@@ -62,42 +61,54 @@ def _work(config: NetworkConfig) -> Work:
 
 
 class _Counting(Forward):
-    """Notes each batch that goes through the network."""
+    """Notes each batch that goes through the network, with its share of a trained pass's work."""
 
-    passes: list[Packed[Array]]
+    passes: list[tuple[Packed[Array], float]]
 
-    def __call__(self, batch: Packed[Array], **which: int) -> Outputs:
-        self.passes.append(batch)
-        return super().__call__(batch, **which)
+    def __call__(self, batch: Packed[Array], **how: Any) -> Outputs:
+        # Other parameters, such as a teacher's, get no gradient.
+        forward_share = 1 / 3 if self.model.peft == "none" else 1 / 2
+        self.passes.append((batch, 1 if how.get("params") is None else forward_share))
+        return super().__call__(batch, **how)
 
     def every_head(self, batch: Packed[Array]) -> tuple[list[Array], list[Array]]:
         assert isinstance(self.model, HeadModel)
-        self.passes += [batch] * len(set(self.model.ensemble.encoders))
+        self.passes += [(batch, 1)] * len(set(self.model.ensemble.encoders))
         return super().every_head(batch)
 
 
-def trace_loss(stage: Stage) -> tuple[Any, Counter[str]]:
-    """The shapes of what the loss returns, and how often it runs the network on each stream."""
-    blanks = {n: blank_batch(s, Widths(*s.corpus.longest()), 1) for n, s in stage.streams.items()}
-    passes: Counter[str] = Counter()
+def loss_shapes(stage: Stage) -> tuple[Any, ...]:
+    """What its loss needs to run on shapes: frozen weights, parameters, state, batches, options."""
+    parts = stage.schedule.microbatches
+    blanks = {
+        name: blank_batch(stream, Widths(*stream.corpus.longest()), 1, parts)
+        for name, stream in stage.streams.items()
+    }
+    return weight_shapes(stage.model.config), *stage.first_shapes(), blanks, stage.options
 
-    def run(frozen: Params, batches: Batches, options: Any) -> Any:
-        model = _Counting(stage.model, frozen, stage.first_params(frozen), jax.random.key(0))
+
+def count_passes(stage: Stage) -> dict[str, float]:
+    """How often the loss runs the network on each stream."""
+    passes: dict[str, float] = {}
+
+    def run(frozen: Params, params: Params, state: Any, batches: Batches, options: Any) -> None:
+        model = _Counting(stage.model, frozen, params, jax.random.key(0), state)
         model.passes = []
-        found = stage.loss(model, batches, options, jax.numpy.float32(0))
+        stage.loss(model, batches, options, jnp.float32(0))
         # By its segments, which a loss that edits a batch's tokens or values leaves as they are.
         for name, batch in batches.items():
-            passes[name] = sum(one.input_segments is batch.input_segments for one in model.passes)
-        return found
+            own = (share for x, share in model.passes if x.input_segments is batch.input_segments)
+            passes[name] = sum(own)
 
-    return jax.eval_shape(run, weight_shapes(stage.model.config), blanks, stage.options), passes
+    jax.eval_shape(run, *loss_shapes(stage))
+    return passes
 
 
 class FlopCounter:
     """The useful FLOPs of stages. It remembers what the stages of a sweep have in common."""
 
     def __init__(self) -> None:
-        self._passes: dict[Hashable, Counter[str]] = {}
+        self._passes: dict[Hashable, dict[str, float]] = {}
         self._per_step = functools.cache(_flops_a_step)
 
     def __call__(self, stage: Stage) -> float:
@@ -107,7 +118,7 @@ class FlopCounter:
     def step(self, stage: Stage) -> float:
         kind = stage.model, stage.loss, jax.tree.structure(stage.options), tuple(stage.streams)
         if kind not in self._passes:
-            self._passes[kind] = trace_loss(stage)[1]
+            self._passes[kind] = count_passes(stage)
         return sum(
             count * self._per_step(stage.model, stage.streams[name])
             for name, count in self._passes[kind].items()

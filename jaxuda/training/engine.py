@@ -4,6 +4,7 @@ import dataclasses
 import itertools
 import logging
 import math
+import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -17,13 +18,21 @@ from jaxuda.models.backbone import Backbone
 from jaxuda.models.peft import Params
 from jaxuda.system import hosts, run_files
 from jaxuda.system.allocator import release_freed_memory
+from jaxuda.system.workers import Workers
 from jaxuda.training.checkpoints import Checkpoints, Restored, Results, discard, started_stacks
 from jaxuda.training.inference import infer
 from jaxuda.training.loop import Hooks, train_stack
 from jaxuda.training.monitor import Monitor
 from jaxuda.training.sharding import job_mesh, take_run, to_host
 from jaxuda.training.signals import deferred_stop
-from jaxuda.training.sizing import compile_step, device_memory, is_out_of_memory, runs_that_fit
+from jaxuda.training.sizing import (
+    compile_step,
+    device_memory,
+    is_out_of_memory,
+    runs_that_fit,
+    scoring_memory,
+    size_step,
+)
 from jaxuda.training.stacking import Stack, cut, form_stacks
 from jaxuda.training.stage import Plan, Result, Stage, Trained
 from jaxuda.training.step import State
@@ -39,8 +48,15 @@ class Engine:
     """Every host makes the same calls. The first writes, and tells the others what it finds."""
 
     def __init__(
-        self, folder: Path, backbone: Backbone, mesh: MeshConfig, train: TrainConfig
+        self,
+        folder: Path,
+        backbone: Backbone,
+        mesh: MeshConfig,
+        train: TrainConfig,
+        workers: Workers | None = None,
     ) -> None:
+        self._workers = workers or Workers()
+        self._sizing = threading.Lock()
         self._backbone = backbone
         self._config = mesh
         self._mesh = job_mesh(mesh)
@@ -56,24 +72,51 @@ class Engine:
     def run(self, stages: Sequence[Stage]) -> list[Result | DivergedError]:
         """The outcome of each stage. Equal stages train once, and finished ones not at all."""
         asked = [dataclasses.replace(stage, revision=self._backbone.revision) for stage in stages]
-        distinct = {stage.fingerprint: stage for stage in asked}
+        distinct = _distinct(asked)
         if not hosts.agree(list(distinct)):
             raise UsageError("The hosts ask for different stages. Do they run the same code?")
-        for members in hosts.on_first(started_stacks, self._checkpoints):
-            if all(name in distinct for name in members):
-                # As it was, which keeps the resume bit-identical, if it still fits.
-                self._train(self._like.with_stages([distinct[name] for name in members]))
+        # Each as it was, which keeps the resume bit-identical, if it still fits.
+        started = [
+            self._like.with_stages([distinct[name] for name in members])
+            for members in hosts.on_first(started_stacks, self._checkpoints)
+            if all(name in distinct for name in members)
+        ]
+        self._train_all(started)
         ended = self._ended(list(distinct))
         waiting = [stage for name, stage in distinct.items() if name not in ended]
-        self._train_in_turn(form_stacks(waiting, self._like, self._config.max_stack))
-        for stage in waiting:
-            if not stage.schedule.steps:
-                self._keep(stage, stage.first_params(self._backbone.frozen), _UNTRAINED)
+        untrained = [stage for stage in waiting if not stage.schedule.steps]
+        self._train_all(form_stacks(waiting, self._like, self._config.max_stack), untrained)
         ended |= self._ended([stage.fingerprint for stage in waiting])
-        return [self._results.outcome(x.fingerprint, ended[x.fingerprint]) for x in asked]
+        return [self._results.outcome(x, ended[x.fingerprint]) for x in asked]
 
     def _ended(self, names: list[str]) -> dict[str, dict[str, Any]]:
         return hosts.on_first(self._results.summaries, names)
+
+    def _train_all(self, stacks: list[Stack], untrained: Sequence[Stage] = ()) -> None:
+        members = [name for stack in stacks for name in stack.fingerprints]
+        # A stack that was cut has checkpoints of its parts too, which must go first.
+        overlap = len(set(members)) < len(members)
+        if self._workers.count == 1 or len(stacks) + len(untrained) < 2 or overlap:
+            self._train_in_turn(stacks)
+            for stage in untrained:
+                self._score(stage)
+            return
+        for stack in stacks:
+            self._workers.submit(self._train_beside_others, stack)
+        for stage in untrained:
+            self._workers.submit(self._score, stage)
+        self._workers.wait()
+
+    def _train_beside_others(self, stack: Stack) -> None:
+        with self._sizing:  # Or each worker would compile the same program.
+            needs = size_step(stack, self._backbone.frozen)[0]
+        with self._workers.memory(2 * needs.state + needs.working):  # A save copies the state.
+            self._train(stack)
+
+    def _score(self, stage: Stage) -> None:
+        params = stage.first_params(self._backbone.frozen)
+        with self._workers.memory(scoring_memory(params)):
+            self._keep(stage, params, _UNTRAINED)
 
     def _train_in_turn(self, stacks: list[Stack], whole: Whole = None) -> None:
         after = self._upcoming
@@ -158,7 +201,8 @@ class Engine:
         with deferred_stop(self._mesh) as stopping, closing(saves):
             hooks = Hooks(resume, saves.save, stopping, after_call)
             state, summaries = train_stack(stack, frozen, self._events, self._logging, hooks)
-            params, (steps, diverged) = state.params, to_host((state.step, state.diverged))
+            kept = state.params, state.carried
+            steps, diverged = to_host((state.step, state.diverged))
             del state  # Frees the optimiser's.
             for index, stage in enumerate(stack.stages):
                 if stage.fingerprint in ended:
@@ -167,17 +211,36 @@ class Engine:
                     message = _divergence(stage, steps[index], saves.latest())
                     hosts.on_first(self._results.save_failure, stage.fingerprint, message)
                 elif steps[index] == stack.steps:
-                    self._keep(stage, take_run(params, index, self._mesh), summaries[index])
+                    params, carried = take_run(kept, index, self._mesh)
+                    self._keep(stage, params, summaries[index], carried)
 
-    def _keep(self, stage: Stage, params: Params, summary: dict[str, Any]) -> None:
+    def _keep(
+        self, stage: Stage, params: Params, summary: dict[str, Any], state: Any = None
+    ) -> None:
         frozen, started, outputs = self._backbone.frozen, time.perf_counter(), {}
         for name, examples in stage.outputs.items():
             title = f"{stage.name}, encoding the {name}" if self._logging.progress else ""
-            outputs[name] = infer(stage.model, frozen, params, examples, self._mesh, title)
+            given = stage.model, frozen, params, examples, self._mesh, title
+            outputs[name] = infer(*given, stoppable=not stage.schedule.steps)
         summary = {"name": stage.name, "fingerprint": stage.fingerprint} | summary
         summary["output_seconds"] = time.perf_counter() - started
         kept = to_host(params) if stage.keep_params else {}
-        hosts.on_first(self._results.save, stage.fingerprint, summary, kept, outputs)
+        hosts.on_first(
+            self._results.save, stage.fingerprint, summary, kept, outputs, to_host(state)
+        )
+
+
+def _distinct(stages: Sequence[Stage]) -> dict[str, Stage]:
+    """By fingerprint. Each is scored on the rows of every run that asks for it."""
+    found: dict[str, Stage] = {}
+    for stage in stages:
+        name = stage.fingerprint
+        if name in found and found[name].scored_on:
+            stage = dataclasses.replace(
+                stage, scored_on={**found[name].scored_on, **stage.scored_on}
+            )
+        found[name] = stage
+    return found
 
 
 def _divergence(stage: Stage, step: int, saved: Path | None) -> str:

@@ -1,8 +1,9 @@
 """Builds a stack's batches ahead of the call that needs them."""
 
 import functools
+import itertools
 from collections import deque
-from collections.abc import Generator, Iterable, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import NamedTuple
 
@@ -55,12 +56,17 @@ class Feed:
             for name in layouts
         }
 
-    def load(self, first: int, count: int = 1) -> CallInput:
-        """Each run is packed alone. The stack and the devices only append empty rows."""
+    def load(self, first: int, count: int = 1, whole: range | None = None) -> CallInput:
+        """Each run is packed alone. The stack and the devices only append empty rows.
+
+        A part of a call has the rows of the `whole`, so that a pause changes no rounding.
+        """
+        is_part = whole is not None and len(whole) > count
         batches, counts = {}, np.zeros((self._runs, count, 3), np.int64)
         for name, layout in self._layouts.items():
             planned = self._plan(name, range(first, first + count))
-            rows = round_up(self._rows(name, planned.values()), row_shards(self._mesh))
+            sizing = self._plan(name, whole) if whole and is_part else planned
+            rows = round_up(self._rows(name, sizing.values()), row_shards(self._mesh))
             each = [planned[sampler] for sampler in self.samplers[name]]
             batches[name] = self._put(each, layout.widths, rows)
             lengths = np.array([one.lengths for one in each]).reshape(self._runs, count, -1, 2)
@@ -105,8 +111,10 @@ class Feed:
 
         return put_batch(build, self._mesh, len(leading))
 
-    def prefetch(self, calls: Iterable[range]) -> Generator[CallInput, None, None]:
-        """The load of each call's steps, already on the devices."""
+    def prefetch(
+        self, calls: Iterable[range], pauses: Callable[[int], bool] = lambda step: False
+    ) -> Generator[CallInput, None, None]:
+        """The load of each call's steps, already on the devices. A pause cuts a call in two."""
         samplers = {sampler for each in self.samplers.values() for sampler in each}
         dealt = dict.fromkeys(samplers, -1)
         with (
@@ -115,7 +123,9 @@ class Feed:
         ):
             pending: deque[Future[CallInput]] = deque()
             for steps in calls:
-                pending.append(worker.submit(self.load, steps.start, len(steps)))
+                ends = steps.start, *filter(pauses, steps[1:]), steps.stop
+                for first, last in itertools.pairwise(ends):
+                    pending.append(worker.submit(self.load, first, last - first, steps))
                 # Masking a window takes far longer than a step, so the next is begun early.
                 for sampler in samplers:
                     if sampler.window > _AHEAD * self._steps and (
@@ -123,7 +133,7 @@ class Feed:
                     ):
                         dealers.submit(sampler.prepare, window * sampler.window)
                         dealt[sampler] = window
-                if len(pending) > _AHEAD:
+                while len(pending) > _AHEAD:
                     yield pending.popleft().result()
             while pending:
                 yield pending.popleft().result()

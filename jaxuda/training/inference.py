@@ -15,6 +15,7 @@ from jaxuda.data.batches.layout import round_up
 from jaxuda.data.batches.packing import Packed, Plan, Widths, fill_rows, plan_rows
 from jaxuda.models.classifiers import Model
 from jaxuda.models.peft import Params
+from jaxuda.system import workers
 from jaxuda.system.progress import pace, progress_bar
 from jaxuda.training.sharding import compiler_options, put_batch, put_weights, replicated
 
@@ -44,13 +45,19 @@ def infer(
     mesh: Mesh,
     title: str = "",
     keep_features: bool = True,
+    stoppable: bool = True,
 ) -> Inferred:
-    """Runs each of one or more examples once, with dropout off. A `title` asks for a bar."""
+    """Runs each of one or more examples once, with dropout off. A `title` asks for a bar.
+
+    It is not `stoppable` where a stage's steps would be lost with it.
+    """
     frozen, params = put_weights((frozen, params), mesh)
     order, parts = [], []
     with progress_bar(title, 0, len(examples), bool(title)) as show:
         started, done = time.perf_counter(), 0
         for indices, batch in _batches(examples, mesh):
+            if stoppable and workers.is_asked_to_stop():
+                raise workers.Stopped
             features, scores = jax.device_get(_predictor(model, mesh)(frozen, params, batch))
             kept = features if keep_features else features[:, :0]
             parts.append((kept[: len(indices)].copy(), scores[: len(indices)].copy()))

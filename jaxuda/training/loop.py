@@ -6,6 +6,7 @@ import itertools
 import logging
 import math
 import time
+from collections import Counter
 from collections.abc import Callable, Generator, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,8 +18,9 @@ from jaxuda.config.schema import TrainConfig
 from jaxuda.models.peft import Params
 from jaxuda.system.allocator import release_freed_memory
 from jaxuda.training.checkpoints import Restored
+from jaxuda.training.inference import infer
 from jaxuda.training.monitor import Monitor, monitoring
-from jaxuda.training.sharding import RUN, put_weights, row_shards
+from jaxuda.training.sharding import RUN, make_mesh, put_weights, row_shards, take_run, to_host
 from jaxuda.training.signals import largest_of_hosts
 from jaxuda.training.sizing import compile_step
 from jaxuda.training.stacking import Stack
@@ -57,10 +59,12 @@ def calls(
     steps: range,
     compiling: Callable[[], contextlib.AbstractContextManager[None]],
     stops_every: int | None = None,
+    pauses: Callable[[int], bool] = lambda step: False,
 ) -> Generator[Call, None, None]:
     """Takes those steps, and waits for none. A call ends at each multiple of `stops_every`.
 
-    It ends at the same steps wherever it starts, so a resumed stack gets the same rows.
+    It ends at the same steps wherever it starts, so a resumed stack gets the same rows. It also
+    ends at each step that `pauses`, which changes no result.
     """
     frozen, keys, size = put_weights(frozen, stack.mesh), stack.keys(), stack.steps_per_call
     period = stops_every or steps.stop
@@ -69,7 +73,7 @@ def calls(
     programs, step = {}, steps.start
     count = functools.cache(lambda steps: put_weights(np.array(steps, np.int32), stack.mesh))
 
-    with contextlib.closing(stack.feed().prefetch(spans)) as loads:
+    with contextlib.closing(stack.feed().prefetch(spans, pauses)) as loads:
         asked = time.perf_counter()
         for batches, counts in loads:
             starved = (time.perf_counter() - asked) * state.step.is_ready()  # type: ignore[attr-defined]
@@ -97,15 +101,27 @@ def train_stack(
         logger.info("Resuming %s at step %d.", stack.stages[0].name, start)
     _warn_of_idle_devices(stack)
     steps, every, timer = range(start, stack.steps), config.checkpoint_every, _SaveTimer(stack.mesh)
+    scored_every = config.eval_every if any(stage.scored_on for stage in stack.stages) else None
+
+    def is_scored(step: int) -> bool:
+        return scored_every is not None and (step % scored_every == 0 or step == stack.steps)
 
     with (
         monitoring(stack, start, notes, events, config) as monitor,
-        contextlib.closing(calls(stack, frozen, state, steps, monitor.compiling, every)) as made,
+        contextlib.closing(
+            calls(stack, frozen, state, steps, monitor.compiling, every, is_scored)
+        ) as made,
     ):
-        for index, (step, state, metrics, counts, starved) in enumerate(made):
+        indices = itertools.count()
+        for step, state, metrics, counts, starved in made:
             monitor.record(metrics, counts, starved)
+            if is_scored(step):
+                with monitor.evaluating():
+                    _evaluate(stack, frozen, state, monitor)
+            if step < stack.steps and step % (every or stack.steps) % stack.steps_per_call:
+                continue  # Within a call, where a save would give the resumed stack other rows.
             stopping, due = hooks.stop_requested(), step % every == 0 if every else timer.is_due()
-            saving = step < stack.steps and (stopping or due)
+            index, saving = next(indices), step < stack.steps and (stopping or due)
             if saving or not index or step == stack.steps:
                 monitor.catch_up()
             if monitor.all_diverged and hooks.ends_on_divergence:
@@ -119,6 +135,21 @@ def train_stack(
                     logger.info("Stopping, and saving step %d. The same command resumes.", step)
                     break
         return state, monitor.summaries()
+
+
+def _evaluate(stack: Stack, frozen: Params, state: State, monitor: Monitor) -> None:
+    """With the program that scores the finished run, on the same mesh."""
+    mesh, diverged = make_mesh(stack.devices, fsdp=stack.fsdp), to_host(state.diverged)
+    for run, stage in enumerate(stack.stages):
+        if diverged[run] or not stage.scored_on:
+            continue
+        params = take_run(state.params, run, mesh)
+        sides = Counter(one.side for one in stage.scored_on.values())
+        for checksum, (side, name, examples, score) in stage.scored_on.items():
+            given = stage.model, frozen, params, examples, mesh
+            found = score(infer(*given, keep_features=False, stoppable=False).scores)
+            # A stage that several runs share is scored on each of their targets.
+            monitor.add_scores(run, checksum, side if sides[side] == 1 else f"{side}/{name}", found)
 
 
 class _SaveTimer:

@@ -90,6 +90,8 @@ class Monitor:
         self._compile_seconds: float = notes.get("compile_seconds", 0.0)
         self._counts = np.array(notes.get("counts", [[0, 0, 0]] * self._runs))
         self._curves: list[list[Any]] = notes.get("curves", [[] for _ in stack.stages])
+        self._scores: list[dict[str, Any]] = notes.get("scores", [{} for _ in stack.stages])
+        self._eval_seconds: float = notes.get("eval_seconds", 0.0)
         self._unread: deque[tuple[Metrics, int]] = deque()
         self._unlogged: list[dict[str, np.ndarray]] = []
         self._losses = np.full(self._runs, np.nan)
@@ -102,6 +104,20 @@ class Monitor:
         took = time.perf_counter() - started
         self._compile_seconds += took
         self._started += took
+
+    @contextlib.contextmanager
+    def evaluating(self) -> Iterator[None]:
+        self.catch_up()
+        started = time.perf_counter()
+        yield
+        took = time.perf_counter() - started
+        self._eval_seconds += took
+        self._started += took
+
+    def add_scores(self, run: int, checksum: str, title: str, scores: dict[str, float]) -> None:
+        """At this step, of the rows with that checksum."""
+        self._scores[run].setdefault(checksum, []).append({"step": self.step, **scores})
+        self.events.add(run, {f"{title}/{name}": x for name, x in scores.items()}, self.step)
 
     def record(
         self, metrics: Metrics, counts: Int[np.ndarray, "runs steps 3"], starved: float
@@ -151,10 +167,12 @@ class Monitor:
             "compile_seconds": self._compile_seconds,
             "counts": self._counts.tolist(),
             "curves": copy.deepcopy(self._curves),
+            "scores": copy.deepcopy(self._scores),
+            "eval_seconds": self._eval_seconds,
         }
 
     def summaries(self) -> list[dict[str, Any]]:
-        """For each run. Stacked runs share their seconds, which leave out compiling."""
+        """For each run. Stacked runs share their seconds, which are of training alone."""
         seconds = self._seconds()
         return [
             {
@@ -169,8 +187,9 @@ class Monitor:
                 "real_token_share": tokens / padded,
                 "losses": curve,
             }
-            for loss, curve, (examples, tokens, padded) in zip(
-                self._losses, self._curves, self._counts.tolist(), strict=True
+            | ({"scores": scores, "eval_seconds": self._eval_seconds} if scores else {})
+            for loss, curve, scores, (examples, tokens, padded) in zip(
+                self._losses, self._curves, self._scores, self._counts.tolist(), strict=True
             )
         ]
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
+import joblib
 import numpy as np
 from jax.experimental import mesh_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
@@ -41,6 +42,14 @@ def job_mesh(config: MeshConfig, devices: Sequence[Any] | None = None) -> Mesh:
         grid = mesh_utils.create_device_mesh(shape, chosen, allow_split_physical_axes=True)
         chosen = list(grid.flat)
     return make_mesh(chosen, fsdp=config.fsdp)
+
+
+def worker_count(config: MeshConfig, mesh: Mesh) -> int:
+    """How many stacks train at once. Programs that span devices could block each other."""
+    if mesh.size > 1 or mesh.devices.flat[0].platform != "cpu":
+        return 1
+    # Whoever splits a CPU into devices has shared its cores out already.
+    return config.workers or (joblib.cpu_count() if jax.device_count() == 1 else 1)
 
 
 def local_mesh(config: MeshConfig) -> Mesh:

@@ -11,7 +11,7 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from jaxuda.system import hosts
+from jaxuda.system import hosts, workers
 from jaxuda.training.sharding import replicated
 
 _STOPPING = (signal.SIGTERM, signal.SIGINT)
@@ -36,13 +36,15 @@ def deferred_stop(mesh: Mesh) -> Iterator[Callable[[], bool]]:
     previous = {number: signal.signal(number, note) for number in _STOPPING if in_main}
     try:
         largest = largest_of_hosts(mesh)
-        yield lambda: bool(largest(len(received)))
+        yield lambda: bool(largest(len(received))) or workers.is_asked_to_stop()
         first = max(hosts.from_each(received[0] if received else 0))
     finally:
         for number, handler in previous.items():
             signal.signal(number, signal.SIG_DFL if handler is None else handler)
     if first:
         raise KeyboardInterrupt if first == signal.SIGINT else SystemExit(128 + first)
+    if workers.is_asked_to_stop():
+        raise workers.Stopped
 
 
 def largest_of_hosts(mesh: Mesh) -> Callable[[int], int]:

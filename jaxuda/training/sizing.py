@@ -20,6 +20,7 @@ from jaxuda.training.step import init_state
 
 _USABLE_MEMORY = 0.9  # The rest is for prefetched batches, the next compilation and fragmentation.
 _PROGRAMS_KEPT = 32
+_SCORING_MEMORY = 2**28  # Of the activations.
 
 
 class Memory(NamedTuple):
@@ -114,7 +115,7 @@ def step_shapes(
 
     params = jax.eval_shape(stage.first_params, frozen)
     settings = jax.tree.map(np.asarray, (stage.schedule, stage.options))
-    state = jax.eval_shape(init_state, params, *settings)
+    state = jax.eval_shape(init_state, params, *settings, jax.eval_shape(stage.first_state, params))
     parts = stage.schedule.microbatches
     leading, batches = leading_axes(places, stack.steps_per_call, parts), {}
     for name, (widths, usual) in stack.layouts.items():
@@ -126,6 +127,11 @@ def step_shapes(
     keys = jax.ShapeDtypeStruct((places,), kind, sharding=sharding.by_run(mesh))
     count = [shaped(np.int32(0), (), sharding.replicated(mesh))] * (stack.steps_per_call > 1)
     return shaped(state, (places,)), shaped(frozen, ()), batches, keys, *count
+
+
+def scoring_memory(params: Any) -> int:
+    """Roughly: the parameters as they are read, as they are placed, and as they are written."""
+    return _SCORING_MEMORY + 3 * sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(params))
 
 
 def _bytes(tree: Any) -> int:

@@ -56,7 +56,14 @@ def shape_of(stage: Stage) -> Hashable:
     if not stage.model.shared_dropout:
         streams |= {(name, one.layouts[0].widths) for name, one in demands_of(stage).items()}
     leaves, tree = jax.tree.flatten((stage.options, stage.schedule, stage.extra))
-    options = tree, tuple(map(np.shape, leaves))
+    options: Any = tree, tuple(map(np.shape, leaves))
+    if stage.state is not None:
+        leaves, tree = jax.tree.flatten(stage.state)
+        options = (
+            options,
+            tree,
+            tuple((type(x), np.shape(x), getattr(x, "dtype", None)) for x in leaves),
+        )
     return stage.model, stage.loss, options, stage.schedule.steps, frozenset(streams)
 
 
@@ -152,7 +159,8 @@ class Stack:
         return stacked_step(stage.model, stage.loss, self.mesh, self.steps_per_call > 1)
 
     def first_state(self, frozen: Params) -> State:
-        parts = [(s.first_params(frozen), s.schedule, s.options) for s in self.slots]
+        firsts = ((stage, stage.first_params(frozen)) for stage in self.slots)
+        parts = [(params, s.schedule, s.options, s.first_state(params)) for s, params in firsts]
         return stacked_init(self.mesh)(*put_stacked(parts, self.mesh))
 
     def keys(self) -> PRNGKeyArray:

@@ -4,18 +4,19 @@ import itertools
 from collections.abc import Callable, Generator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import jax
+import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
 from jaxuda.data.batches.examples import Examples
 from jaxuda.data.batches.packing import Packed
 from jaxuda.data.batches.sampling import Stream
 from jaxuda.losses.samples import Scalar
-from jaxuda.models.classifiers import HeadModel, Model, Outputs
+from jaxuda.models.classifiers import HeadModel, Model, Outputs, weight_shapes
 from jaxuda.models.peft import Params
-from jaxuda.system.fingerprint import fingerprint, identity
+from jaxuda.system.fingerprint import added_field, fingerprint, identity
 from jaxuda.training.inference import Inferred
 
 EXTRA = "extra"  # The key of parameters that a stage trains beside the model's, such as a critic.
@@ -24,8 +25,11 @@ EXTRA = "extra"  # The key of parameters that a stage trains beside the model's,
 class Forward:
     """A model with its parameters as they are at this step. Each call has fresh dropout."""
 
-    def __init__(self, model: Model, frozen: Params, params: Params, key: PRNGKeyArray) -> None:
+    def __init__(
+        self, model: Model, frozen: Params, params: Params, key: PRNGKeyArray, state: Any = None
+    ) -> None:
         self.params = params
+        self.state = jax.tree.map(lambda x: x, state)  # A copy of the dict, which a loss may edit.
         self.extra = params.get(EXTRA, {})
         self.model = model
         self._frozen = frozen
@@ -35,9 +39,17 @@ class Forward:
     def key(self) -> PRNGKeyArray:
         return jax.random.fold_in(self._key, next(self._calls))
 
-    def __call__(self, batch: Packed[Array], **which: int) -> Outputs:
+    def __call__(
+        self,
+        batch: Packed[Array],
+        *,
+        params: Params | None = None,
+        dropout: bool = True,
+        **which: int,
+    ) -> Outputs:
         """A head classifier takes `head=`, and runs that head on its own encoder."""
-        return self.model(self._frozen, self.params, batch, self.key(), **which)
+        used = self.params if params is None else params
+        return self.model(self._frozen, used, batch, self.key() if dropout else None, **which)
 
     def every_head(self, batch: Packed[Array]) -> tuple[list[Array], list[Array]]:
         """Each head's vectors and logits. An encoder that heads share runs once."""
@@ -56,8 +68,17 @@ class Forward:
 
 
 Batches = Mapping[str, Packed[Array]]  # One for each stream, by name.
-# (model, batches, options, progress from 0 to 1) -> the loss, and any terms to log beside it.
-Loss = Callable[[Forward, Batches, Any, Scalar], tuple[Scalar, dict[str, Scalar]]]
+# (model, batches, options, progress from 0 to 1) -> the loss, any terms to log beside it and, in a
+# stage that carries state, the next state.
+Loss = Callable[[Forward, Batches, Any, Scalar], tuple[Any, ...]]
+
+
+@identity("jaxuda.methods.source_only.supervised_loss")
+def supervised_loss(
+    model: Forward, batches: Batches, options: None, progress: Scalar
+) -> tuple[Scalar, dict[str, Scalar]]:
+    """Cross-entropy, or FEUDA's Eq. 2 and 3: a mean over examples, not over the batch's tokens."""
+    return model(batches["examples"]).nll.mean(), {}
 
 
 @identity("jaxuda.training.stage.no_loss")
@@ -92,6 +113,7 @@ class Result:
     summary: dict[str, Any] = field(default_factory=dict, compare=False)
     read_params: Callable[[], Params] = field(default=dict, compare=False, repr=False)
     read_outputs: Callable[[], dict[str, Inferred]] = field(default=dict, compare=False, repr=False)
+    read_state: Callable[[], Any] = field(default=lambda: None, compare=False, repr=False)
 
     @property
     def params(self) -> Params:
@@ -101,6 +123,25 @@ class Result:
     def outputs(self) -> dict[str, Inferred]:
         return self.read_outputs()
 
+    @property
+    def state(self) -> Any:
+        return self.read_state()
+
+
+@identity("StartParams")
+@dataclass(frozen=True)
+class StartParams:
+    """Within a stage's state, it stands for the parameters that the stage starts with."""
+
+
+class Scoring(NamedTuple):
+    """Labelled examples to score while a stage trains."""
+
+    side: str  # "source" or "target".
+    name: str
+    examples: Examples
+    score: Callable[[np.ndarray], dict[str, float]]  # From the classes' scores.
+
 
 @identity("Stage")
 @dataclass(frozen=True)
@@ -109,7 +150,8 @@ class Stage:
 
     `options` is a number, or a frozen dataclass that is a pytree. Its leaves are traced, so
     stages that differ only in them are stacked. The trained model is run on each of `outputs`,
-    and the result keeps its vectors and scores.
+    and the result keeps its vectors and scores. `state` is carried from step to step and is not
+    trained. It is a dict of arrays, in which a `Result` stands for its parameters.
     """
 
     name: str = field(compare=False)
@@ -124,6 +166,9 @@ class Stage:
     outputs: Mapping[str, Examples] = field(default_factory=dict)
     keep_params: bool = True
     revision: str = field(default="", compare=False)  # Of the backbone. The engine sets it.
+    state: Mapping[str, Any] | None = added_field(None, released=None)
+    predicts: bool = field(default=True, compare=False)  # False if it has only a part of a model.
+    scored_on: Mapping[str, Scoring] = field(default_factory=dict, compare=False)  # By checksum.
 
     @cached_property
     def fingerprint(self) -> str:
@@ -133,6 +178,24 @@ class Stage:
         start = self.model.init(frozen, self.seed) if self.start is None else self.start
         params = start.params if isinstance(start, Result) else start
         return params | {EXTRA: self.extra} if self.extra else params
+
+    def first_state(self, params: Params) -> Any:
+        """`params` are its first ones."""
+
+        def arrays(leaf: Any) -> Any:
+            if isinstance(leaf, Result | StartParams):
+                return leaf.params if isinstance(leaf, Result) else params
+            return leaf if hasattr(leaf, "shape") else np.asarray(leaf)
+
+        return jax.tree.map(arrays, self.state)
+
+    def first_shapes(self) -> tuple[Params, Any]:
+        """Of its parameters and its state."""
+
+        def both(frozen: Params) -> tuple[Params, Any]:
+            return (params := self.first_params(frozen)), self.first_state(params)
+
+        return jax.eval_shape(both, weight_shapes(self.model.config))
 
 
 @dataclass(frozen=True)

@@ -23,10 +23,11 @@ class State(NamedTuple):
     opt_state: optax.OptState
     schedule: Schedule
     options: Any
+    carried: Any = None  # What the loss hands from step to step.
 
 
 Metrics = dict[str, Scalar]
-_Gradient = tuple[tuple[Scalar, Metrics], Params]
+_Gradient = tuple[tuple[Scalar, tuple[Metrics, Any]], Params]  # With the next carried state.
 
 DIVERGED = "diverged?"  # A key of the metrics. The mark keeps it apart from a loss's own terms.
 _SHARED = "shared"
@@ -62,28 +63,31 @@ def _optimizer(schedule: Schedule, norm: Scalar | float = 0.0) -> optax.Gradient
     )
 
 
-def init_state(params: Params, schedule: Schedule, options: Any = None) -> State:
+def init_state(
+    params: Params, schedule: Schedule, options: Any = None, carried: Any = None
+) -> State:
     opt_state = _optimizer(schedule).init(params)
-    return State(jnp.int32(0), jnp.bool_(False), params, opt_state, schedule, options)
+    return State(jnp.int32(0), jnp.bool_(False), params, opt_state, schedule, options, carried)
 
 
 def _accumulate(
-    gradient: Callable[[Batches, PRNGKeyArray], _Gradient],
+    gradient: Callable[[Any, Batches, PRNGKeyArray], _Gradient],
     state: State,
     batches: Batches,
     key: PRNGKeyArray,
 ) -> _Gradient:
     """The mean over microbatches, which lead the batches' axes if there are several."""
     if (count := state.schedule.microbatches) == 1:
-        return gradient(batches, key)
+        return gradient(state.carried, batches, key)
 
-    def add(total: Params, part: tuple[Batches, PRNGKeyArray]) -> tuple[Params, Any]:
-        values, grads = gradient(*part)
-        return optax.tree.add_scale(total, 1 / count, grads), values
+    def add(so_far: tuple[Params, Any], part: tuple[Batches, PRNGKeyArray]) -> tuple[Any, Any]:
+        (value, (terms, carried)), grads = gradient(so_far[1], *part)
+        return (optax.tree.add_scale(so_far[0], 1 / count, grads), carried), (value, terms)
 
-    parts = batches, jax.random.split(key, count)
-    grads, values = jax.lax.scan(add, optax.tree.zeros_like(state.params), parts)
-    return jax.tree.map(jnp.mean, values), grads
+    start = optax.tree.zeros_like(state.params), state.carried
+    (grads, carried), values = jax.lax.scan(add, start, (batches, jax.random.split(key, count)))
+    value, terms = jax.tree.map(jnp.mean, values)
+    return (value, (terms, carried)), grads
 
 
 def train_step(
@@ -98,12 +102,16 @@ def train_step(
     """One update of `state.params`, unless `idle`. `key` is the run's, at every step."""
     key = jax.random.fold_in(key, state.step)
 
-    def objective(params: Params, batches: Batches, key: PRNGKeyArray) -> tuple[Scalar, Metrics]:
+    def objective(params: Params, carried: Any, batches: Batches, key: PRNGKeyArray) -> Any:
+        forward = Forward(model, frozen, params, key, carried)
         progress = state.step / state.schedule.steps
-        return loss(Forward(model, frozen, params, key), batches, state.options, progress)
+        value, terms, *following = loss(forward, batches, state.options, progress)
+        if following:  # It keeps its precision, as when a bank takes bfloat16 vectors.
+            carried = jax.tree.map(lambda x, new: jnp.asarray(new, x.dtype), carried, *following)
+        return value, (terms, carried)
 
     gradient = functools.partial(jax.value_and_grad(objective, has_aux=True), state.params)
-    (value, terms), grads = _accumulate(gradient, state, batches, key)
+    (value, (terms, carried)), grads = _accumulate(gradient, state, batches, key)
     norm = _norm(grads)
     updates, opt_state = _optimizer(state.schedule, norm).update(grads, state.opt_state)
     params = optax.apply_updates(state.params, updates)
@@ -114,7 +122,9 @@ def train_step(
     rate = state.schedule.learning_rate * decay(state.schedule, state.step)
     finite = jnp.isfinite(value) & jnp.isfinite(norm) & jnp.isfinite(rate**2)
     diverged = state.diverged | ~(finite | idle)
-    updated = state._replace(step=state.step + 1, params=params, opt_state=opt_state)
+    updated = state._replace(
+        step=state.step + 1, params=params, opt_state=opt_state, carried=carried
+    )
     state = optax.tree.where(diverged | idle, state, updated)._replace(diverged=diverged)
     metrics = {"loss": value, "gradient_norm": norm, "learning_rate": rate}
     return state, metrics | terms | {DIVERGED: diverged}
@@ -170,7 +180,10 @@ def stacked_step(model: Model, loss: Loss, mesh: Mesh, several: bool = False) ->
 
 @functools.cache
 def stacked_init(mesh: Mesh) -> jax.stages.Wrapped:
-    return jax.jit(lambda *parts: _laid_out(jax.vmap(init_state)(*parts), mesh), donate_argnums=0)
+    def init(*parts: Any) -> State:
+        return _laid_out(jax.vmap(init_state)(*parts), mesh)
+
+    return jax.jit(init, donate_argnums=(0, 3))
 
 
 def _laid_out(stacked: Any, mesh: Mesh) -> Any:

@@ -8,9 +8,9 @@ import pytest
 
 import jaxuda
 from jaxuda.methods.auto import judge
-from jaxuda.methods.self_training import plan
 from jaxuda.methods.self_training.sample import Sample, Scored
-from jaxuda.methods.source_only import supervised_loss
+from jaxuda.methods.task import Task
+from jaxuda.training.stage import supervised_loss
 from tests.methods.conftest import CUES
 from tests.methods.test_class_mix import simulate
 from tests.support.tiny_bert import domain
@@ -63,7 +63,13 @@ def collapsing_loss(model, batches, options, progress):
     ("loss", "why"), [(broken_loss, "diverged"), (collapsing_loss, "collapsed")]
 )
 def test_auto_falls_back_to_the_very_model_of_source_only(adapt, monkeypatch, loss, why, tmp_path):
-    monkeypatch.setattr(plan, "supervised_loss", loss)
+    usual = Task.supervised
+
+    def supervised(task, name, *stream, **fields):
+        stage = usual(task, name, *stream, **fields)
+        return dataclasses.replace(stage, loss=loss) if "round" in name else stage
+
+    monkeypatch.setattr(Task, "supervised", supervised)
     model, texts = adapt("auto", workdir=tmp_path), [text for text, _ in domain("garden", CUES)]
     assert model.metrics["auto"]["chosen"] == "source_only"
     assert f"it {why}" in (tmp_path / "report.html").read_text()
@@ -75,7 +81,7 @@ def test_auto_falls_back_to_the_very_model_of_source_only(adapt, monkeypatch, lo
 def test_the_checks_pass_a_sound_model_and_name_what_is_wrong_with_others():
     mix = np.array([0.7, 0.3])
     (target, _), (source, truth) = simulate(mix, rows=800), simulate(mix, rows=800, seed=1)
-    baseline = Scored("source_only", None, target, source, Sample([], truth, {}, np.zeros(2)))
+    baseline = Scored("source_only", None, target, source, Sample({}, truth, np.zeros(2)))
     noise = np.random.default_rng(2).normal(size=target.shape)
     changes = {
         "": {"target": target + noise / 2},

@@ -12,7 +12,6 @@ from jaxuda.data.batches.sampling import Sampler
 from jaxuda.data.domains import Domain
 from jaxuda.methods import plan_for
 from jaxuda.methods.dann import dann_loss
-from jaxuda.methods.feuda import language_modelling, language_stream
 from jaxuda.methods.task import Task
 from jaxuda.models.assembly import build_classifier
 from jaxuda.models.classifiers import perceptron
@@ -154,8 +153,8 @@ def test_the_first_phase_lowers_the_language_loss_on_unseen_target_texts(request
     keys = {"train.batch_size": 24, "model.peft": "adapter", "train.learning_rate": 0.03}
     task = task_for(backbone, "feuda", keys)
     [stage] = next(plan_for(task))
-    unseen, run = batch_of(language_stream(task, list(concerts))), jax.jit(stage.model)
-    control = language_modelling(task, "", task.source_texts)
+    unseen, run = batch_of(task.language(list(concerts))), jax.jit(stage.model)
+    control = task.supervised("", task.language(task.source_texts))
     start = stage.first_params(backbone.frozen)
     before, on_source, on_both = (
         run(backbone.frozen, params, unseen).nll.mean()

@@ -9,11 +9,10 @@ from jaxuda.data.batches.sampling import Stream
 from jaxuda.data.domains import Domain
 from jaxuda.data.text.codecs import PromptCodec
 from jaxuda.methods import METHODS
-from jaxuda.methods.source_only import supervised_loss
 from jaxuda.methods.task import Task
 from jaxuda.system import fingerprint as fingerprints_module
 from jaxuda.system.fingerprint import added_field, fingerprint, identity
-from jaxuda.training.stage import Result
+from jaxuda.training.stage import Result, supervised_loss
 from tests.support import tiny
 from tests.support.stages import stage
 from tests.support.store import STORED, every_method, fingerprints

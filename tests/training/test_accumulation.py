@@ -8,11 +8,10 @@ from benchmarks.memory import step_memory
 from jaxuda import losses
 from jaxuda.data.batches.sampling import Sampler, Stream
 from jaxuda.methods.alignment import Alignment, aligned_loss
-from jaxuda.methods.source_only import supervised_loss
 from jaxuda.models.classifiers import PromptModel, weight_shapes
 from jaxuda.models.families.t5 import T5Config
 from jaxuda.training.stacking import Stack
-from jaxuda.training.stage import Schedule, Stage
+from jaxuda.training.stage import Schedule, Stage, supervised_loss
 from tests.support import tiny
 from tests.support.compare import relative_error
 

@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from tests.support.processes import adapt_flags, python
+from tests.support.processes import ROOT, adapt_flags, python
 
 pytestmark = pytest.mark.slow
 
@@ -52,3 +52,30 @@ def test_the_same_command_ends_with_the_same_bits(
     assert again.returncode == 0, again.stderr
     assert re.search(resumed, again.stderr), again.stderr
     assert [(tmp_path / name).read_bytes() for name in OUTPUTS] == uninterrupted
+
+
+@pytest.fixture(scope="module")
+def sweep(settings, tmp_path_factory):
+    """Its command, with carried state and scores during training, and what one worker leaves."""
+    keys = settings | {"train.steps": 12, "train.checkpoint_every": 4, "train.eval_every": 3}
+    keys |= {"method": ROOT / "tests/support/methods/carrying.py", "data.max_length": 32}
+    keys |= {"sweep.grid": {"options.decay": [0.5, 0.7, 0.9]}}
+    folder = tmp_path_factory.mktemp("one-worker")
+    assert python("launch.py", *adapt_flags(keys | {"mesh.workers": 1}, folder)).returncode == 0
+    return lambda workdir: adapt_flags(keys | {"mesh.workers": 2}, workdir), results_in(folder)
+
+
+def results_in(folder):
+    patterns = "report/curves.csv", "stages/*/state.*", *(f"*/{name}" for name in OUTPUTS)
+    return {p.relative_to(folder): p.read_bytes() for one in patterns for p in folder.glob(one)}
+
+
+@pytest.mark.parametrize(("name", "status"), [("SIGKILL", -9), ("SIGTERM", 143), ("SIGINT", 130)])
+def test_workers_with_carried_state_resume_to_the_bits_of_one(sweep, tmp_path, name, status):
+    flags, expected = sweep
+    killed = python("-m", "tests.support.killed", name, "step", 11, *flags(tmp_path))
+    assert (killed.returncode, "Traceback" in killed.stderr) == (status, False), killed.stderr
+    again = python("launch.py", *flags(tmp_path))
+    assert (again.returncode, "Resuming carrying" in again.stderr) == (0, True), again.stderr
+    assert len(expected) == 1 + 3 * 3
+    assert results_in(tmp_path) == expected

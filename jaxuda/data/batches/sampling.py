@@ -16,7 +16,7 @@ from jaxuda.system.fingerprint import added_field, identity
 
 # Enough batches to even out their lengths, and few enough to mask in a moment.
 _MAX_WINDOW, _MAX_UNPAIRED_WINDOW = 512, 256
-_ORDER, _WINDOW = range(2)
+_ORDER, _WINDOW, _VIEW = range(3)
 _SWAP_ROUNDS = 8
 _VARYING = 2  # Tokens. Masked answers vary by more, and the words of labels by less.
 _EVEN_ENOUGH = 0.02  # Of a batch's total length.
@@ -37,6 +37,8 @@ class Stream:
     row_width: int | None = None  # By default, the cheapest for these lengths.
     # Whether its texts decide its draws, so that all methods draw alike. If not, its name does.
     paired: bool = added_field(True, released=False)
+    # A stream whose very rows it draws, in their order. Its own corpus has another view of each.
+    follows: "Stream | None" = added_field(None, released=None)
 
     @functools.cached_property
     def checksum(self) -> int:
@@ -73,8 +75,8 @@ class Sampler:
 
     def __init__(self, stream: Stream, seed: int, salt: int = 0) -> None:
         """`salt` sets apart the streams of one stage."""
-        self._stream = stream
         most = _MAX_WINDOW if stream.paired else _MAX_UNPAIRED_WINDOW
+        self._stream = stream
         self.window = min(max(1, len(stream.corpus) // stream.batch_size), most)  # In steps.
         self._dealt = functools.lru_cache(3)(
             functools.partial(_deal, stream, (seed, salt), self.window)
@@ -87,10 +89,9 @@ class Sampler:
         """One after the other. Each is in `parts` of equal size and near-equal length."""
         found = []
         for window, within in itertools.groupby(steps, lambda step: step // self.window):
-            examples, batches = self._dealt(window)
+            examples, batches, sizes = self._dealt(window)
             chosen = batches[[step % self.window for step in within]]
             if parts > 1:
-                sizes = self._stream.sizes(examples)
                 chosen = np.array([batch[balance(sizes[batch], parts)] for batch in chosen])
             found.append(examples.take(chosen.ravel()))
         return concatenate(found)
@@ -109,10 +110,13 @@ class Sampler:
 
 def _deal(
     stream: Stream, entropy: tuple[int, int], batches: int, window: int
-) -> tuple[Examples, Int[np.ndarray, "batches batch_size"]]:
+) -> tuple[Examples, Int[np.ndarray, "batches batch_size"], Int[np.ndarray, "examples"]]:
+    """A window's examples, those of each batch, and the sizes by which they were dealt."""
+
     def rng_for(purpose: int, index: int) -> np.random.Generator:
         return np.random.default_rng([*entropy, purpose, index])
 
+    view, stream = stream, stream.follows or stream
     size, count = batches * stream.batch_size, len(stream.corpus)
     if stream.chances is None:
         first, offset = divmod(window * size, count)
@@ -122,22 +126,29 @@ def _deal(
     else:
         indices = rng_for(_ORDER, window).choice(count, size, p=stream.chances)
     examples = stream.corpus.draw(indices, rng := rng_for(_WINDOW, window))
-    if not stream.balance_lengths:
-        return examples, np.arange(size).reshape(batches, -1)
     sides = stream.sides(examples)
+    if view is not stream:
+        examples = view.corpus.draw(indices, rng_for(_VIEW + view.checksum, window))
+    if not stream.balance_lengths:
+        return examples, np.arange(size).reshape(batches, -1), sides.max(axis=1)
     dealt = balance(sides.max(axis=1), batches)
     if stream.paired and sides.std(axis=0).min() > _VARYING:
         _even_both_sides(dealt, sides, rng)
-    return examples, rng.permutation(dealt)
+    return examples, rng.permutation(dealt), sides.max(axis=1)
 
 
 def salts(streams: Mapping[str, Stream]) -> dict[str, int]:
     """For the samplers of a stage's streams. Two streams of the same texts draw apart."""
     found, seen = {}, Counter[int]()
     for name, stream in sorted(streams.items()):
-        salt = stream.checksum if stream.paired else zlib.crc32(name.encode())
-        found[name] = salt + seen[salt]
-        seen[salt] += 1
+        if not stream.follows:
+            salt = stream.checksum if stream.paired else zlib.crc32(name.encode())
+            found[name] = salt + seen[salt]
+            seen[salt] += 1
+    for name, stream in streams.items():
+        if leader := stream.follows:
+            its_own = (found[other] for other in sorted(streams) if streams[other] is leader)
+            found[name] = next(its_own, leader.checksum)
     return found
 
 

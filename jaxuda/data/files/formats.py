@@ -41,6 +41,10 @@ def read_rows(place: str | os.PathLike[str], reading: ReadOptions) -> Rows:
         raise UsageError(f"Cannot read {place}: {error.__cause__ or error}") from error
 
 
+def is_table(path: Path) -> bool:
+    return path.is_file() and path.suffix.lower() in _READERS
+
+
 def _delimited(path: Path, reading: ReadOptions) -> Rows:
     return table_rows(delimited_lines(path, reading), str(path), reading)
 

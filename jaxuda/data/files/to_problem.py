@@ -24,17 +24,20 @@ def problem_from_tables(
     """Some source rows are held out to be scored. Every target row is trained on and scored."""
     notes: list[str] = []
     labelled = read_sources(sources, columns, config, notes)
-    classes = class_names(labelled)
-    if len(classes) < 2:
-        raise UsageError(
-            f"Every row of {pool(labelled).name} has the label {classes[0]!r}. "
-            "A classifier needs two labels or more."
-        )
-    unlabelled, found = read_target(target, columns, config, classes, notes)
+    unlabelled, found = read_target(target, columns, config, check_classes(labelled), notes)
     if not found[0].isdigit():  # A place in a file with no header says nothing of the next file.
         columns = found
     train, test = hold_out(labelled, config.holdout)
     return Problem(train, unlabelled.texts, test, unlabelled, columns=columns, notes=tuple(notes))
+
+
+def check_classes(sources: Sequence[Domain]) -> tuple[str, ...]:
+    if len(classes := class_names(sources)) < 2:
+        raise UsageError(
+            f"Every row of {pool(sources).name} has the label {classes[0]!r}. "
+            "A classifier needs two labels or more."
+        )
+    return classes
 
 
 def read_sources(
@@ -117,6 +120,25 @@ def read_target(
                 f"{list(classes)[:50]}. Correct it or empty it: a target needs no labels."
             )
     return Domain(table.name, texts, tuple(map(known.__getitem__, found))), columns
+
+
+def read_test(
+    table: Table,
+    wanted: Sequence[str],
+    config: DataConfig,
+    classes: Sequence[str],
+    notes: list[str],
+) -> Domain:
+    """Rows that are only scored. Their texts may be in the target's column or the sources'."""
+    if config.target_text_column and not named(table, config.target_text_column):
+        config = dataclasses.replace(config, target_text_column="")
+    test, _ = read_target(table, wanted, config, classes, notes)
+    if not any(test.labels):
+        raise UsageError(
+            f"{table.name} is a test file, but has no labels in a column {config.label_column!r}. "
+            f"Its columns are {list(table.columns)[:50]}. To label a file, use predict."
+        )
+    return test
 
 
 def _guess_labels(

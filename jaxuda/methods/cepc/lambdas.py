@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Float, Int
 from scipy.spatial.distance import jensenshannon
 
-from jaxuda.data.batches.examples import Examples, mix_of
+from jaxuda.data.batches.examples import mix_of
 from jaxuda.errors import UsageError
 from jaxuda.evaluation.metrics import f1_score
 from jaxuda.methods.alignment import Alignment, aligned_loss
@@ -77,17 +77,15 @@ def select_lambdas(task: Task) -> Selection:
         lambdas = yield from _by_meta_targets(task)
     else:
         return (yield from _by_agreement(task))
-    target = task.codec.unlabelled(task.target_texts)
-    results = yield [_aligned(task, i, [weight], target)[0] for i, weight in enumerate(lambdas)]
+    results = yield [_aligned(task, i, [weight])[0] for i, weight in enumerate(lambdas)]
     return lambdas, results
 
 
 def _by_agreement(task: Task) -> Selection:
     grid, count = task.config.cepc.lambdas, len(task.sources)
-    target = task.codec.unlabelled(task.target_texts)
-    results = yield [stage for i in range(count) for stage in _aligned(task, i, grid, target)]
+    results = yield [stage for i in range(count) for stage in _aligned(task, i, grid)]
     labels = np.reshape([pseudo_labels(result) for result in results], (count, len(grid), -1))
-    classes = len(task.codec.labels)
+    classes = len(task.labels)
     shares = np.array([mix_of(task.label_indices(s), classes) for s in task.sources])
     chosen = search(labels, shares, task.positive if classes == 2 else None)
     return [grid[k] for k in chosen], [results[i * len(grid) + k] for i, k in enumerate(chosen)]
@@ -96,28 +94,26 @@ def _by_agreement(task: Task) -> Selection:
 def _by_meta_targets(task: Task) -> Steps[list[float]]:
     """Table 3: adapts each source to the others, and scores on their labels."""
     grid, count = task.config.cepc.lambdas, len(task.sources)
-    texts = [task.codec.unlabelled(source.texts) for source in task.sources]
     pairs = list(itertools.permutations(range(count), 2))
-    results = yield [
-        stage for i, j in pairs for stage in _aligned(task, i, grid, texts[j], to_source=j)
-    ]
+    results = yield [stage for i, j in pairs for stage in _aligned(task, i, grid, to_source=j)]
     scores = np.zeros((count, len(grid)))
     cells = itertools.product(pairs, range(len(grid)))
     for ((i, j), k), result in zip(cells, results, strict=True):
-        truth, classes = task.label_indices(task.sources[j]), len(task.codec.labels)
+        truth, classes = task.label_indices(task.sources[j]), len(task.labels)
         scores[i, k] += f1_score(truth, pseudo_labels(result), classes, task.positive)
     return [grid[k] for k in scores.argmax(axis=1)]
 
 
 def _aligned(
-    task: Task, index: int, weights: Sequence[float], target: Examples, to_source: int | None = None
+    task: Task, index: int, weights: Sequence[float], to_source: int | None = None
 ) -> list[Stage]:
     """Eq. 1 for one source at each λ, from one start. They stack, and keep no parameters."""
     source = task.sources[index]
+    target = task.target_texts if to_source is None else task.sources[to_source].texts
     streams = {"source": task.labelled(source), "target": task.stream(target)}
     name, outputs = f"cepc_source{index}", {"target": target}
     if to_source is None:
-        outputs["source"] = task.codec.unlabelled(source.texts)
+        outputs["source"] = source.texts
     else:
         name += f"_to{to_source}"
     return [

@@ -7,12 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from jaxuda.data.batches.examples import Examples
 from jaxuda.errors import UsageError
 from jaxuda.methods.cepc.lambdas import alignment, pseudo_labels, select_lambdas
 from jaxuda.methods.cepc.objective import RECIPES, Pairing, cepc_loss
 from jaxuda.methods.cepc.routing import Routing, capacity_terms, cost_terms
-from jaxuda.methods.source_only import classification
 from jaxuda.methods.task import Task
 from jaxuda.models.classifiers import HEADS, Ensemble
 from jaxuda.training.stage import Plan, Stage, Trained
@@ -36,7 +34,7 @@ def cepc(task: Task, assign: Callable[[Sequence[float]], Sequence[int]] = shared
             "With cepc.use_cost and cepc.use_capacity both off, nothing chooses the teachers. "
             "For no pairing, set cepc.alpha=0."
         )
-    target = task.codec.unlabelled(task.target_texts)
+    target = task.target_texts
 
     lambdas, aligned = yield from select_lambdas(task)
     encoders = tuple(assign(lambdas))
@@ -45,7 +43,7 @@ def cepc(task: Task, assign: Callable[[Sequence[float]], Sequence[int]] = shared
 
     cost = capacity = np.zeros((len(lambdas), len(target)))
     if config.use_cost:
-        alone = yield _alone(task, target)
+        alone = yield _alone(task)
         cost = cost_terms(alone, recipe)
     if config.use_capacity:
         capacity = capacity_terms(aligned)
@@ -55,12 +53,11 @@ def cepc(task: Task, assign: Callable[[Sequence[float]], Sequence[int]] = shared
         teacher = task.sources[taught.argmax()].name
         logger.warning("CEPC makes %s the teacher of nearly every target text.", teacher)
     stored = np.array([pseudo_labels(result) for result in aligned])
-    routed = target.with_values(
-        teacher=routing.teachers, teacher_label=stored[routing.teachers, np.arange(len(target))]
-    )
+    its_label = stored[routing.teachers, np.arange(len(target))]
+    routed = {"teacher": routing.teachers, "teacher_label": its_label}
 
     streams = {f"source_{i}": task.labelled(source) for i, source in enumerate(task.sources)}
-    streams["target"] = task.stream(routed)
+    streams["target"] = task.stream(target, values=routed)
     options = Pairing(tuple(alignment(task, weight) for weight in lambdas), config.alpha, recipe)
     model = dataclasses.replace(task.head_model, ensemble=ensemble)
     [result] = yield [task.stage("cepc_paired", cepc_loss, streams, model=model, options=options)]
@@ -77,13 +74,12 @@ def costliest_cepc(task: Task) -> Plan:
     return cepc(task) if task.config.cepc.given_lambdas else cepc(task, lambda x: range(len(x)))
 
 
-def _alone(task: Task, target: Examples) -> list[Stage]:
+def _alone(task: Task) -> list[Stage]:
     return [
-        classification(
-            task,
+        task.supervised(
             f"cepc_source{i}_alone",
-            source,
-            outputs={"source": task.codec.unlabelled(source.texts), "target": target},
+            task.labelled(source),
+            outputs={"source": source.texts, "target": task.target_texts},
             keep_params=False,
         )
         for i, source in enumerate(task.sources)

@@ -10,12 +10,10 @@ from jaxtyping import Int
 
 from jaxuda.data.batches.examples import mix_of
 from jaxuda.data.batches.sampling import class_balanced
-from jaxuda.data.domains import pool
 from jaxuda.methods.feuda import both_phases
 from jaxuda.methods.self_training import class_mix
 from jaxuda.methods.self_training.class_mix import Mix, Scores
 from jaxuda.methods.self_training.sample import Sample, Scored, draw_sample
-from jaxuda.methods.source_only import classification, supervised_loss
 from jaxuda.methods.task import Task
 from jaxuda.training.stage import Plan, Steps, Trained
 
@@ -45,8 +43,8 @@ def self_training(task: Task) -> Plan:
 
 
 def check_and_anchor(task: Task) -> Mix:
-    config, labels = task.config.self_training, task.codec.labels
-    source = mix_of(task.label_indices(pool(task.sources)), len(labels))
+    config, labels = task.config.self_training, task.labels
+    source = mix_of(task.label_indices(task.source), len(labels))
     return class_mix.anchor_mix(source, labels, config.anchor)
 
 
@@ -55,8 +53,8 @@ def first_teacher(task: Task, sample: Sample, after_feuda: bool) -> Steps[Scored
     if after_feuda:
         name, result = "feuda_classification", (yield from both_phases(task))
     else:
-        name, [result] = "source_only", (yield [classification(task, "source_only")])
-    [scores] = yield [task.scoring(f"{name}_scores", result, sample.examples)]
+        name, [result] = "source_only", (yield [task.supervised("source_only")])
+    [scores] = yield [task.scoring(f"{name}_scores", result, sample.texts)]
     return Scored.of(name, result, scores, sample)
 
 
@@ -73,7 +71,7 @@ def loosen(task: Task, anchor: Mix, teacher: Scored) -> Mixes:
         logger.info(
             "The target's texts do not fit the expected class mix: %r is taken to be %.0f%% of "
             "them, not %.0f%%. To hold the mix, set self_training.loosen=false.",
-            task.codec.labels[moved],
+            task.labels[moved],
             100 * found.used[moved],
             100 * anchor[moved],
         )
@@ -96,24 +94,21 @@ def next_student(task: Task, sample: Sample, models: list[Scored], mix: Mix) -> 
     """Goes on from the last of `models`. Their ensemble labels half of what it draws."""
     teacher = np.mean([model.target for model in models], axis=0)
     labels = task.same_on_all_hosts(pseudo_labels(teacher, mix, task.config.self_training.share))
-    source, rows = pool(task.sources), np.flatnonzero(labels >= 0)
-    examples = task.codec.labelled(
-        [*source.texts, *(sample.target_texts[row] for row in rows)],
-        [*source.labels, *(task.codec.labels[label] for label in labels[rows])],
-    )
+    source, rows = task.source, np.flatnonzero(labels >= 0)
+    texts = [*source.texts, *(sample.texts["target"][row] for row in rows)]
     balanced = task.config.train.balance_classes
     classes = task.label_indices(source) if balanced else np.zeros(len(source), int)
-    chances = np.r_[class_balanced(classes), class_balanced(labels[rows], _FULL_CLASS)] / 2
-    streams = {"examples": dataclasses.replace(task.stream(examples), chances=chances)}
+    weights = np.r_[class_balanced(classes), class_balanced(labels[rows], _FULL_CLASS)] / 2
+    stream = task.stream(texts, np.r_[task.label_indices(source), labels[rows]], weights=weights)
 
     usual, name = task.schedule(), f"self_training_round{len(models)}"
     fields: dict[str, Any] = {
         "schedule": dataclasses.replace(usual, learning_rate=usual.learning_rate / 2),
         "seed": (task.config.seed + len(models)) % 2**32,  # Or each round would draw alike.
         "start": models[-1].result,
-        "outputs": sample.examples,
+        "outputs": sample.texts,
     }
-    [result] = yield [task.stage(name, supervised_loss, streams, **fields)]
+    [result] = yield [task.supervised(name, stream, **fields)]
     return Scored.of(name, result, result, sample)
 
 
@@ -125,5 +120,5 @@ def anchored(task: Task, model: Scored, mix: Mix) -> Trained:
 
 
 def details(task: Task, found: Mixes) -> dict[str, Any]:
-    anchor, used = (dict(zip(task.codec.labels, mix.tolist(), strict=True)) for mix in found)
+    anchor, used = (dict(zip(task.labels, mix.tolist(), strict=True)) for mix in found)
     return {"self_training": {"anchor": anchor, "mix": used, "loosened": found.loosened}}

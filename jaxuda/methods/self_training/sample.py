@@ -9,7 +9,6 @@ import numpy as np
 from jaxtyping import Float, Int
 from scipy import special
 
-from jaxuda.data.batches.examples import Examples
 from jaxuda.data.domains import Domain, Text, pool
 from jaxuda.evaluation.calibration import LEAST_ROWS, Calibration, fit_calibration
 from jaxuda.methods.self_training.class_mix import Scores
@@ -25,26 +24,24 @@ _FLOOR = -100.0  # For the logarithm of a probability of 0.
 class Sample(NamedTuple):
     """Some target texts, and some source rows: if possible, those that no stage trains on."""
 
-    target_texts: list[Text]
+    texts: dict[str, list[Text]]  # Of the "target" and the "source".
     source_labels: Int[np.ndarray, "rows"]
-    examples: dict[str, Examples]
     usual_biases: Float[np.ndarray, "classes"]
 
 
 def draw_sample(task: Task) -> Sample:
     """No more of the target than a round could use, so that its size does not set the cost."""
     rng, held_out = np.random.default_rng(0), pool(task.held_out)
-    source = held_out if len(held_out) >= LEAST_ROWS else pool(task.sources)
+    source = held_out if len(held_out) >= LEAST_ROWS else task.source
     source = source.take(np.sort(rng.permutation(len(source))[:_SOURCE_ROWS]))
-    source = _with_every_class(source, pool(task.sources))
+    source = _with_every_class(source, task.source)
     most = max(_FEWEST_TARGET_ROWS, task.schedule().steps * task.config.train.batch_size)
     texts = [task.target_texts[i] for i in np.sort(rng.permutation(len(task.target_texts))[:most])]
-    examples = {"target": texts, "source": list(source.texts)}
-    encoded = {name: task.codec.unlabelled(own) for name, own in examples.items()}
+    sides = {"target": texts, "source": list(source.texts)}
     # Unless classes are drawn equally often, a model's scores hold their shares.
-    counts = np.bincount(task.label_indices(pool(task.sources)), minlength=len(task.codec.labels))
+    counts = np.bincount(task.label_indices(task.source), minlength=len(task.labels))
     biases = -np.log(counts + 1) * (not task.config.train.balance_classes)
-    return Sample(texts, task.label_indices(source), encoded, biases - biases.mean())
+    return Sample(sides, task.label_indices(source), biases - biases.mean())
 
 
 def _with_every_class(rows: Domain, training: Domain) -> Domain:

@@ -16,14 +16,14 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
 from jaxuda.config.freeze import freeze, swept_keys
-from jaxuda.config.schema import Config, ModelConfig, PromptConfig
+from jaxuda.config.schema import Config, ModelConfig
 from jaxuda.data.domains import Domain, Text, joined, pool
 from jaxuda.data.problem import Problem
 from jaxuda.data.text.tokenizer import Tokenizer
 from jaxuda.errors import UsageError
 from jaxuda.methods import METHODS
-from jaxuda.methods.feuda import lacks_language
-from jaxuda.models.assembly import build_classifier
+from jaxuda.methods.language import lacks_language
+from jaxuda.models.assembly import build_classifier, is_worded
 from jaxuda.models.backbone import PRESETS, abstract_backbone
 from jaxuda.models.classifiers import HeadModel
 from jaxuda.models.families import family_of
@@ -82,8 +82,8 @@ def _kind(
     config: Config, problem: Problem, methods: Collection[str], backbones: Backbones, weights: bool
 ) -> tuple[str, str]:
     needs = {METHODS[name].lacks for name in methods if name in METHODS}
-    is_worded = config.prompt != PromptConfig() or config.model.classifier == "prompt"
-    if is_worded or lacks_language in needs or config.self_training.after_feuda:
+    has_prompt = is_worded(config.prompt) or config.model.classifier == "prompt"
+    if has_prompt or lacks_language in needs or config.self_training.after_feuda:
         return PROMPTED, "the config asks for a prompt"
     if config.model.revision:
         raise UsageError("model.revision needs the model's name. Give it with --model.")

@@ -9,7 +9,6 @@ from jax.sharding import Mesh
 
 from jaxuda.data.domains import Text, pool
 from jaxuda.methods.self_training.sample import draw_sample
-from jaxuda.methods.source_only import classification
 from jaxuda.methods.task import Task
 from jaxuda.runs.plan import RunPlan
 from jaxuda.training.costs import FlopCounter, forward_flops, matrix_product_flops
@@ -35,8 +34,8 @@ def _expected_seconds(planned: RunPlan, mesh: Mesh) -> float:
     config = task.config.self_training
     scored = 1 + config.rounds + config.after_feuda
     stages = scored + config.after_feuda
-    sample = draw_sample(task).examples.values()
-    flops = stages * FlopCounter()(classification(task, ""))
+    sample = map(task.codec.unlabelled, draw_sample(task).texts.values())
+    flops = stages * FlopCounter()(task.supervised(""))
     flops += scored * sum(sum(forward_flops(task.model.config, examples)) for examples in sample)
     flops += _predicting(task, planned.problem.target_test.texts)
     flops += _predicting(task, pool(task.held_out).texts)

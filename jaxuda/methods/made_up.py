@@ -1,0 +1,51 @@
+"""Results of stages that never ran, with which a plan can be followed to its end."""
+
+import functools
+from typing import Any
+
+import jax
+import numpy as np
+from scipy import special
+
+from jaxuda.training.inference import Inferred
+from jaxuda.training.stage import Result, Stage
+
+
+def made_up_result(stage: Stage) -> Result:
+    """Parameters and state of zeros, and random outputs. They take up next to no memory."""
+
+    @functools.cache
+    def zeros() -> Any:
+        shapes = stage.first_shapes()
+        return jax.tree.map(lambda x: np.broadcast_to(np.zeros((), x.dtype), x.shape), shapes)
+
+    def outputs() -> dict[str, Inferred]:
+        rng, found = np.random.default_rng(int(stage.fingerprint, 16)), {}
+        # With no model to read them, vectors serve only for statistics, which narrow ones speed up.
+        width = stage.model.config.width if stage.keep_params else 1
+        for name, shape in _score_shapes(stage).items():
+            scores = rng.random(shape, np.float32)
+            found[name] = Inferred(np.broadcast_to(scores[:, :1], (shape[0], width)), scores)
+        return found
+
+    summary = {"fingerprint": stage.fingerprint}
+    return Result(stage.fingerprint, summary, lambda: zeros()[0], outputs, lambda: zeros()[1])
+
+
+def lifelike_outputs(stage: Stage) -> dict[str, Inferred]:
+    """For code that may do anything with them: whole vectors, and both sure and unsure scores."""
+    rng, width = np.random.default_rng(0), stage.model.config.width
+    return {
+        name: Inferred(
+            rng.standard_normal((rows, width), np.float32),
+            special.log_softmax(8 * rng.standard_normal((rows, classes), np.float32), axis=1),
+        )
+        for name, (rows, classes) in _score_shapes(stage).items()
+    }
+
+
+def _score_shapes(stage: Stage) -> dict[str, tuple[int, int]]:
+    return {
+        name: (len(examples), getattr(stage.model, "classes", examples.choices))
+        for name, examples in stage.outputs.items()
+    }

@@ -1,0 +1,108 @@
+"""Threads that run independent jobs at once, so that a sweep fills a CPU's cores.
+
+XLA leaves cores idle within a step, and other stages' steps fill those gaps. Every program splits
+its sums as it does alone, so no result changes. In processes of one core each, they would.
+"""
+
+import contextlib
+import signal
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from concurrent import futures
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+_USABLE_MEMORY = 0.7  # The rest is for compiling, and for other programs.
+_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+_thread = threading.local()
+
+
+class Stopped(BaseException):
+    """Ends a job, because the command is stopping or another job has failed."""
+
+
+def is_worker() -> bool:
+    return hasattr(_thread, "stop")
+
+
+def is_asked_to_stop() -> bool:
+    """For a job to ask between its steps."""
+    return is_worker() and _thread.stop.is_set()
+
+
+class Workers:
+    """With a `count` of 1, each job runs at once in the caller's thread."""
+
+    def __init__(self, count: int = 1) -> None:
+        self.count = count
+        self._stop = threading.Event()
+        self._pool = futures.ThreadPoolExecutor(
+            count, "jaxuda-worker", setattr, (_thread, "stop", self._stop)
+        )
+        self._running: set[futures.Future[None]] = set()
+        self._room = threading.Condition()
+        self._budget, self._taken = _USABLE_MEMORY * _free_memory(), 0
+
+    def submit(self, job: Callable[..., None], *arguments: Any) -> None:
+        """Waits until a worker is free. It raises the error of any job that has failed."""
+        if self.count == 1:
+            job(*arguments)
+            return
+        self._wait_until(self.count - 1)
+        self._running.add(self._pool.submit(job, *arguments))
+
+    def wait(self) -> None:
+        self._wait_until(0)
+
+    def _wait_until(self, most: int) -> None:
+        while len(self._running) > most:
+            done, self._running = futures.wait(self._running, None, futures.FIRST_COMPLETED)
+            for job in done:
+                job.result()
+
+    @contextlib.contextmanager
+    def memory(self, size: int) -> Iterator[None]:
+        """Holds a job back until so many bytes are free, or no other job has any."""
+        with self._room:
+            self._room.wait_for(lambda: not self._taken or self._taken + size <= self._budget)
+            self._taken += size
+        try:
+            if self._stop.is_set():
+                raise Stopped
+            yield
+        finally:
+            with self._room:
+                self._taken -= size
+                self._room.notify_all()
+
+    @contextlib.contextmanager
+    def working(self) -> Iterator["Workers"]:
+        """Ends when every job has. After an error or a signal, they first save and stop."""
+
+        def terminate(number: int, frame: Any) -> None:
+            if not self._stop.is_set():
+                sys.exit(128 + number)
+
+        catches = self.count > 1 and threading.current_thread() is threading.main_thread()
+        previous = signal.signal(signal.SIGTERM, terminate) if catches else None
+        try:
+            yield self
+            self.wait()
+        finally:
+            self._stop.set()
+            try:
+                self._pool.shutdown()  # A second Ctrl-C does not wait.
+            finally:
+                if catches:
+                    signal.signal(signal.SIGTERM, signal.SIG_DFL if previous is None else previous)
+
+
+def _free_memory() -> int:
+    free = psutil.virtual_memory().available
+    for limit in map(Path, _CONTAINER_LIMITS):  # psutil sees the whole host.
+        with contextlib.suppress(OSError, ValueError):
+            free = min(free, int(limit.read_text()) - psutil.Process().memory_info().rss)
+    return free
