@@ -3,7 +3,7 @@
 python -m benchmarks.sweep workers [--turns N] [--steps N]
 python -m benchmarks.sweep scores [--turns N] [--steps N]
 
-The two sides take turns in one process, after a run that compiles for both.
+The two sides take turns in one process, once their programs are compiled.
 """
 
 import argparse
@@ -39,11 +39,15 @@ def _run(keys: dict[str, Any]) -> _Timed:
 
 def workers(keys: dict[str, Any], turns: int) -> None:
     keys, ratios = keys | {"sweep.seeds": [0, 1]}, []
+    _run(keys | {"train.steps": 2})  # It compiles the program for one core.
     for _ in range(turns):
         one, every = _run(keys | {"mesh.workers": 1}), _run(keys)
         ratios.append(one.seconds / every.seconds)
-        same = one.models == every.models
-        print(f"One worker {one.seconds:.1f} s, all {every.seconds:.1f} s. The same bits: {same}.")
+        losses = ([run["stages"][0]["last_loss"] for run in x.metrics] for x in (one, every))
+        gap = max(abs(a - b) for a, b in zip(*losses, strict=True))
+        print(
+            f"One worker {one.seconds:.1f} s, all {every.seconds:.1f} s. Losses differ by {gap:.0e}."
+        )
     print(f"Speed-up: {statistics.median(ratios):.2f}")
 
 

@@ -1,10 +1,10 @@
 """Threads that run independent jobs at once, so that a sweep fills a CPU's cores.
 
-XLA leaves cores idle within a step, and other stages' steps fill those gaps. Every program splits
-its sums as it does alone, so no result changes. In processes of one core each, they would.
+Unlike processes, they share the weights, the data and the compiled programs.
 """
 
 import contextlib
+import math
 import signal
 import sys
 import threading
@@ -13,9 +13,11 @@ from concurrent import futures
 from pathlib import Path
 from typing import Any
 
+import joblib
 import psutil
 
 _USABLE_MEMORY = 0.7  # The rest is for compiling, and for other programs.
+_BUSY_ENOUGH = 0.8  # Of the cores. With fewer, programs that use all of them are as fast.
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 _thread = threading.local()
 
@@ -45,6 +47,11 @@ class Workers:
         self._running: set[futures.Future[None]] = set()
         self._room = threading.Condition()
         self._budget, self._taken = _USABLE_MEMORY * _free_memory(), 0
+
+    def fills_the_cores(self, jobs: int, size: int) -> bool:
+        """With a core for each job of so many bytes. It ignores what is free just now."""
+        at_once = max(1, min(self.count, int(_USABLE_MEMORY * _memory() / max(size, 1))))
+        return jobs > 1 and jobs / math.ceil(jobs / at_once) >= _BUSY_ENOUGH * joblib.cpu_count()
 
     def submit(self, job: Callable[..., None], *arguments: Any) -> None:
         """Waits until a worker is free. It raises the error of any job that has failed."""
@@ -100,9 +107,13 @@ class Workers:
                     signal.signal(signal.SIGTERM, signal.SIG_DFL if previous is None else previous)
 
 
-def _free_memory() -> int:
-    free = psutil.virtual_memory().available
+def _memory() -> int:
+    total = psutil.virtual_memory().total
     for limit in map(Path, _CONTAINER_LIMITS):  # psutil sees the whole host.
         with contextlib.suppress(OSError, ValueError):
-            free = min(free, int(limit.read_text()) - psutil.Process().memory_info().rss)
-    return free
+            total = min(total, int(limit.read_text()))
+    return total
+
+
+def _free_memory() -> int:
+    return min(psutil.virtual_memory().available, _memory() - psutil.Process().memory_info().rss)

@@ -1,6 +1,7 @@
 """Runs the stages that methods ask for: each once, stacked where that pays, and resumably."""
 
 import dataclasses
+import functools
 import itertools
 import logging
 import math
@@ -75,9 +76,14 @@ class Engine:
         distinct = _distinct(asked)
         if not hosts.agree(list(distinct)):
             raise UsageError("The hosts ask for different stages. Do they run the same code?")
+        like = self._like
+        if self._workers.count > 1 and len(self._ended([*distinct])) < len(distinct):
+            like = dataclasses.replace(
+                like, one_core=self._has_a_stack_for_each_core([*distinct.values()])
+            )
         # Each as it was, which keeps the resume bit-identical, if it still fits.
         started = [
-            self._like.with_stages([distinct[name] for name in members])
+            like.with_stages([distinct[name] for name in members])
             for members in hosts.on_first(started_stacks, self._checkpoints)
             if all(name in distinct for name in members)
         ]
@@ -85,12 +91,24 @@ class Engine:
         ended = self._ended(list(distinct))
         waiting = [stage for name, stage in distinct.items() if name not in ended]
         untrained = [stage for stage in waiting if not stage.schedule.steps]
-        self._train_all(form_stacks(waiting, self._like, self._config.max_stack), untrained)
+        self._train_all(form_stacks(waiting, like, self._config.max_stack), untrained)
         ended |= self._ended([stage.fingerprint for stage in waiting])
         return [self._results.outcome(x, ended[x.fingerprint]) for x in asked]
 
     def _ended(self, names: list[str]) -> dict[str, dict[str, Any]]:
         return hosts.on_first(self._results.summaries, names)
+
+    def _has_a_stack_for_each_core(self, stages: Sequence[Stage]) -> bool:
+        """Stages that have ended count too, so that a resumed round gets the same programs."""
+        like = dataclasses.replace(self._like, one_core=True)
+        stacks = form_stacks(stages, like, self._config.max_stack)
+        fills = functools.partial(self._workers.fills_the_cores, len(stacks))
+        return fills(0) and fills(self._memory_of(stacks[0]))
+
+    def _memory_of(self, stack: Stack) -> int:
+        with self._sizing:  # Or each worker would compile the same program.
+            needs = size_step(stack, self._backbone.frozen)[0]
+        return 2 * needs.state + needs.working  # A save copies the state.
 
     def _train_all(self, stacks: list[Stack], untrained: Sequence[Stage] = ()) -> None:
         members = [name for stack in stacks for name in stack.fingerprints]
@@ -108,9 +126,7 @@ class Engine:
         self._workers.wait()
 
     def _train_beside_others(self, stack: Stack) -> None:
-        with self._sizing:  # Or each worker would compile the same program.
-            needs = size_step(stack, self._backbone.frozen)[0]
-        with self._workers.memory(2 * needs.state + needs.working):  # A save copies the state.
+        with self._workers.memory(self._memory_of(stack)):
             self._train(stack)
 
     def _score(self, stage: Stage) -> None:

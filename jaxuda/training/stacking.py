@@ -76,6 +76,7 @@ class Stack:
     fsdp: int = 1
     given_steps_per_call: int | None = None
     checkpoint_every: int | None = None
+    one_core: bool = False  # Whether its program leaves a CPU's other cores to other stacks.
 
     @classmethod
     def empty(cls, mesh: Mesh, train: TrainConfig) -> "Stack":
@@ -156,7 +157,8 @@ class Stack:
 
     def step_function(self) -> jax.stages.Wrapped:
         stage = self.stages[0]
-        return stacked_step(stage.model, stage.loss, self.mesh, self.steps_per_call > 1)
+        several = self.steps_per_call > 1
+        return stacked_step(stage.model, stage.loss, self.mesh, several, self.one_core)
 
     def first_state(self, frozen: Params) -> State:
         firsts = ((stage, stage.first_params(frozen)) for stage in self.slots)

@@ -153,7 +153,9 @@ def train_steps(
 
 
 @functools.cache
-def stacked_step(model: Model, loss: Loss, mesh: Mesh, several: bool = False) -> jax.stages.Wrapped:
+def stacked_step(
+    model: Model, loss: Loss, mesh: Mesh, several: bool = False, one_core: bool = False
+) -> jax.stages.Wrapped:
     """`train_step` or, for `several`, `train_steps`. What differs by run has a leading axis."""
     step = functools.partial(train_steps if several else train_step, model, loss)
     axes = (0, None, 0, 0, None)[: 4 + several]
@@ -175,7 +177,8 @@ def stacked_step(model: Model, loss: Loss, mesh: Mesh, several: bool = False) ->
         with jax.sharding.use_abstract_mesh(mesh.abstract_mesh):
             return _laid_out(mapped(*arguments), mesh)
 
-    return jax.jit(stacked_train_step, donate_argnums=0, compiler_options=compiler_options(mesh))
+    options = compiler_options(mesh) | ({"xla_cpu_multi_thread_eigen": False} if one_core else {})
+    return jax.jit(stacked_train_step, donate_argnums=0, compiler_options=options)
 
 
 @functools.cache

@@ -60,3 +60,15 @@ def test_bars_that_overlap_share_a_terminal(monkeypatch):
         first(2, "done")
     shown = console.export_text()
     assert ("2/2 done" in shown, "3/3 done" in shown) == (True, True)
+
+
+@pytest.mark.parametrize(
+    ("count", "jobs", "size", "fills"),
+    [(8, 8, 1, True), (8, 30, 1, True), (8, 9, 1, False), (4, 32, 1, False), (8, 32, 20, False)],
+)
+def test_a_core_for_each_job_pays_only_if_they_fill_the_cores(
+    monkeypatch, count, jobs, size, fills
+):
+    monkeypatch.setattr(workers, "_memory", lambda: 100)
+    monkeypatch.setattr("joblib.cpu_count", lambda: 8)
+    assert Workers(count).fills_the_cores(jobs, size) == fills

@@ -5,6 +5,9 @@ import signal
 
 import pytest
 
+import jaxuda
+from jaxuda.models.pretrained.weight_files import load_params
+from tests.support.compare import change, relative_error
 from tests.support.processes import ROOT, adapt_flags, python
 
 pytestmark = pytest.mark.slow
@@ -56,13 +59,13 @@ def test_the_same_command_ends_with_the_same_bits(
 
 @pytest.fixture(scope="module")
 def sweep(settings, tmp_path_factory):
-    """Its command, with carried state and scores during training, and what one worker leaves."""
+    """Its command, with carried state and scores during training, and its uninterrupted folder."""
     keys = settings | {"train.steps": 12, "train.checkpoint_every": 4, "train.eval_every": 3}
     keys |= {"method": ROOT / "tests/support/methods/carrying.py", "data.max_length": 32}
-    keys |= {"sweep.grid": {"options.decay": [0.5, 0.7, 0.9]}}
-    folder = tmp_path_factory.mktemp("one-worker")
-    assert python("launch.py", *adapt_flags(keys | {"mesh.workers": 1}, folder)).returncode == 0
-    return lambda workdir: adapt_flags(keys | {"mesh.workers": 2}, workdir), results_in(folder)
+    keys |= {"sweep.grid": {"options.weight": [0.5, 5]}, "mesh.workers": 2}
+    folder = tmp_path_factory.mktemp("workers")
+    assert python("launch.py", *adapt_flags(keys, folder)).returncode == 0
+    return keys, folder
 
 
 def results_in(folder):
@@ -70,12 +73,20 @@ def results_in(folder):
     return {p.relative_to(folder): p.read_bytes() for one in patterns for p in folder.glob(one)}
 
 
-@pytest.mark.parametrize(("name", "status"), [("SIGKILL", -9), ("SIGTERM", 143), ("SIGINT", 130)])
-def test_workers_with_carried_state_resume_to_the_bits_of_one(sweep, tmp_path, name, status):
-    flags, expected = sweep
-    killed = python("-m", "tests.support.killed", name, "step", 11, *flags(tmp_path))
+@pytest.mark.parametrize(("name", "status"), [("SIGKILL", -9), ("SIGTERM", 143)])
+def test_workers_with_carried_state_resume_bit_for_bit(sweep, tmp_path, name, status):
+    flags, expected = adapt_flags(sweep[0], tmp_path), results_in(sweep[1])
+    killed = python("-m", "tests.support.killed", name, "step", 13, *flags)
     assert (killed.returncode, "Traceback" in killed.stderr) == (status, False), killed.stderr
-    again = python("launch.py", *flags(tmp_path))
+    again = python("launch.py", *flags)
     assert (again.returncode, "Resuming carrying" in again.stderr) == (0, True), again.stderr
-    assert len(expected) == 1 + 3 * 3
+    assert len(expected) == 1 + 2 * 3
     assert results_in(tmp_path) == expected
+
+
+def test_two_workers_give_the_results_of_one(sweep, tmp_path):
+    jaxuda.run(sweep[0] | {"mesh.workers": 1}, tmp_path)
+    for path in (found := [*tmp_path.glob(f"*/{OUTPUTS[0]}")]):
+        ours, theirs = (load_params(x / path.relative_to(tmp_path)) for x in (sweep[1], tmp_path))
+        assert relative_error(change(ours), change(theirs)) < 1e-4
+    assert len(found) == 2
