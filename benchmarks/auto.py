@@ -25,7 +25,7 @@ from jaxuda.data.loading import load_problem
 from jaxuda.data.problem import Problem
 from jaxuda.evaluation import intervals
 from jaxuda.runs.experiment import run_experiment
-from jaxuda.runs.folders import is_finished
+from jaxuda.runs.folders import is_trained
 from jaxuda.runs.inputs import Inputs
 from jaxuda.runs.resolve import resolve_adapt
 from jaxuda.system import run_files
@@ -130,7 +130,7 @@ def lines(folder: Path) -> Iterator[Line]:
     runs = runs_of(run_files.read_record(folder).config, folder)
     for pair in dict.fromkeys(run.pair for run in runs):
         own = {run.variant: run for run in runs if run.pair == pair}
-        if not all(map(is_finished, own.values())):
+        if not all(map(is_trained, own.values())):
             continue
         problem = load(own["auto"].config)
         truth = _positives(problem.target_test.labels)

@@ -45,9 +45,7 @@ def workers(keys: dict[str, Any], turns: int) -> None:
         ratios.append(one.seconds / every.seconds)
         losses = ([run["stages"][0]["last_loss"] for run in x.metrics] for x in (one, every))
         gap = max(abs(a - b) for a, b in zip(*losses, strict=True))
-        print(
-            f"One worker {one.seconds:.1f} s, all {every.seconds:.1f} s. Losses differ by {gap:.0e}."
-        )
+        print(f"One worker {one.seconds:.1f} s, all {every.seconds:.1f} s. Loss gap: {gap:.0e}.")
     print(f"Speed-up: {statistics.median(ratios):.2f}")
 
 

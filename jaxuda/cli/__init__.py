@@ -19,30 +19,51 @@ def main(argv: Sequence[str] | None = None) -> int:
         _log_to_stderr()
         from jaxuda.cli.commands import COMMANDS  # Late, so that --help answers at once.
 
-        return COMMANDS[flags.command](flags) or 0
+        status = COMMANDS[flags.command](flags) or 0
+        sys.stdout.flush()  # Or a full disk would show only after the exit status is settled.
+        return status
     except (UsageError, DivergedError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 2 if isinstance(error, UsageError) else 1
     except (KeyboardInterrupt, SystemExit) as stop:
-        status = 130 if isinstance(stop, KeyboardInterrupt) else stop.code
-        if argv is None and status in (130, 143) and not hosts.several():
+        code = 130 if isinstance(stop, KeyboardInterrupt) else stop.code
+        if argv is None and code in (130, 143) and not hosts.several():
             # All is saved, and an orderly exit would wait for the next program to compile.
             sys.stdout.flush()
-            os._exit(int(status))
+            os._exit(int(code))
         if isinstance(stop, SystemExit):
             raise
         return 130
-    except BrokenPipeError:  # As after `| head`. Python would fail again when it flushes at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except BrokenPipeError:  # As after `| head`.
+        _drop_unwritten_output()
         return 141
-    except Exception:
+    except Exception as error:
         if not hosts.several():
-            raise
+            if not isinstance(error, OSError | MemoryError):
+                raise
+            _drop_unwritten_output()
+            print(f"error: {_describe(error)}", file=sys.stderr)
+            return 2
         # An orderly exit would wait for hosts that are dead, or are waiting for this one.
         traceback.print_exc()
         print("error: this host or another has failed. The same command resumes.", file=sys.stderr)
         sys.stderr.flush()
         os._exit(1)
+
+
+def _describe(error: OSError | MemoryError) -> str:
+    if isinstance(error, MemoryError):
+        return "The machine ran out of memory. Use less data, a smaller batch or a smaller model."
+    place = f"Cannot use {error.filename}" if error.filename else "Cannot read or write"
+    return f"{place}: {error.strerror or error}."
+
+
+def _drop_unwritten_output() -> None:
+    """Python would fail again when it flushes at exit."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 class _Notices(logging.Handler):
@@ -57,3 +78,5 @@ def _log_to_stderr() -> None:
     logger = logging.getLogger("jaxuda")
     logger.handlers, logger.propagate = [_Notices()], False
     logger.setLevel(logging.INFO)
+    # Orbax logs a failed save at length, and then raises the error that we report.
+    logging.getLogger("absl").setLevel(logging.CRITICAL)

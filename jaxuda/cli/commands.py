@@ -1,10 +1,8 @@
 """What each command does with its flags."""
 
-import contextlib
 import dataclasses
 import json
 import logging
-import sys
 from argparse import Namespace
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -14,18 +12,17 @@ from jaxuda import api
 from jaxuda.cli import output
 from jaxuda.commands.compile.topology import describe_topology
 from jaxuda.config.files import get_config
+from jaxuda.config.freeze import flatten
+from jaxuda.config.limits import check_limits
 from jaxuda.config.templates import READING_KEYS
-from jaxuda.data.files.reading import ReadOptions
-from jaxuda.data.files.tables import read_parts
-from jaxuda.errors import UsageError, by_suffix
-from jaxuda.evaluation.predictions import WRITERS
+from jaxuda.errors import UsageError
 from jaxuda.reports.markup import as_markdown
 from jaxuda.reports.tables import sheets
 from jaxuda.runs.experiment import run_experiment
 from jaxuda.runs.resolve import Experiment, configure
 from jaxuda.runs.sweep_report import read_board, write_report
 from jaxuda.system import hosts, run_files
-from jaxuda.system.storage import as_folder, writing
+from jaxuda.system.storage import as_folder
 
 logger = logging.getLogger(__name__)
 
@@ -65,7 +62,12 @@ def _train(experiment: Experiment, is_dry: bool) -> None:
     if not hosts.is_first():
         return
     if max(len(config.sweep.pairs), len(config.sweep.seeds)) > 1 or config.report.select:
-        print(as_markdown(sheets(read_board(workdir))), end="")
+        print(
+            as_markdown(
+                sheets(read_board(workdir, changes=flatten({"report": vars(config.report)})))
+            ),
+            end="",
+        )
     else:
         print(output.summary(runs))
     logger.info("The predictions, metrics and trained model are in %s", workdir)
@@ -88,7 +90,7 @@ def report(flags: Namespace) -> None:
 
 
 def compile_(flags: Namespace) -> int:
-    config = configure(get_config(flags.config), flags.changes)
+    check_limits(config := configure(get_config(flags.config), flags.changes))
     topology = describe_topology(flags.topology)
     from jaxuda.commands.compile.steps import compile_steps
 
@@ -98,7 +100,7 @@ def compile_(flags: Namespace) -> int:
 
 
 def bench(flags: Namespace) -> None:
-    config = configure(get_config(flags.config), flags.changes)
+    check_limits(config := configure(get_config(flags.config), flags.changes))
     from jaxuda.commands.bench import Trial, bench
 
     trial = Trial(**{field.name: getattr(flags, field.name) for field in dataclasses.fields(Trial)})
@@ -120,36 +122,18 @@ def check(flags: Namespace) -> None:
 
 
 def predict(flags: Namespace) -> None:
+    from jaxuda.commands.predict import predict
+
     _allow_only(flags, READING_KEYS)
-    given, path = Path(flags.input).expanduser(), flags.output
-    if not given.exists() and not ("#" in flags.input or flags.input.startswith("hf://")):
-        raise UsageError(f"{flags.input} does not exist.")
-    write = by_suffix(path, WRITERS) if path else WRITERS[".csv"]
-    if path and path.exists():
-        _check_replaceable(path, given, Path(flags.workdir).expanduser())
-
-    # Late: a finished `adapt` needs no JAX.
-    from jaxuda.trained.predictor import read_predictor
-
-    predictor = read_predictor(as_folder(flags.workdir), flags.model)
-    parts = predictor.predict_in_parts(flags.input, flags.changes, flags.threshold)
-    with writing(path) if path else contextlib.nullcontext(sys.stdout.buffer) as file:
-        write(parts, file)
-
-
-def _check_replaceable(output: Path, given: Path, workdir: Path) -> None:
-    """Earlier predictions may go, but not the run's own, nor any other file."""
-    kept = {"the input": given, "the run's own predictions": workdir / run_files.PREDICTIONS}
-    for what, path in kept.items():
-        if path.exists() and output.samefile(path):
-            raise UsageError(f"--output would overwrite {what}, {path}. Name another file.")
-    try:
-        columns = list(next(read_parts(output, ReadOptions(("row", "label")), 1)).columns)
-    except UsageError:
-        columns = []
-    is_ours = columns[:2] == ["row", "label"] and all(c.startswith("p_") for c in columns[2:])
-    if output.stat().st_size and not (is_ours and columns[2:]):
-        raise UsageError(f"--output would overwrite {output}, which holds more than predictions.")
+    predict(
+        flags.workdir,
+        flags.input,
+        flags.output,
+        flags.model,
+        flags.changes,
+        flags.threshold,
+        flags.keep,
+    )
 
 
 def audit(flags: Namespace) -> None:

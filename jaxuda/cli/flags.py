@@ -2,7 +2,9 @@
 
 import argparse
 import contextlib
+import math
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -49,15 +51,19 @@ def _path(text: str) -> Path:
         raise argparse.ArgumentTypeError(error) from None
 
 
-def _count(text: str) -> int:
+def _count(text: str, most: float = math.inf) -> int:
     with contextlib.suppress(ValueError, OverflowError):
-        if (count := int(float(text))) >= 1:
+        if 1 <= (count := int(float(text))) <= most:
             return count
-    raise argparse.ArgumentTypeError(f"expected a number of 1 or more, not {text!r}")
+    span = "of 1 or more" if most == math.inf else f"from 1 to {most:,}"
+    raise argparse.ArgumentTypeError(f"expected a number {span}, not {text!r}")
+
+
+_runs, _steps = partial(_count, most=10_000), partial(_count, most=10_000_000)
 
 
 def _counts(text: str) -> list[int]:
-    return [_count(part) for part in text.split(",")]
+    return [_runs(part) for part in text.split(",")]
 
 
 def _flag(parser: Any, usage: str, purpose: str, **options: Any) -> None:
@@ -114,6 +120,7 @@ def _parser() -> argparse.ArgumentParser:
     _flag(predict, "--input FILE", "the texts", required=True)
     _flag(predict, "--output FILE", "default: CSV on standard output", type=_path)
     _flag(predict, "--threshold P", "give no label that is less likely than this", type=float)
+    _flag(predict, "--keep COLUMNS", "input columns to copy, as in id,date, or all", default="")
 
     audit = command("audit", "measure a run on a sample of target rows that you label")
     step = audit.add_mutually_exclusive_group(required=True)
@@ -147,11 +154,11 @@ def _parser() -> argparse.ArgumentParser:
 
     build = sizing("compile", "see what a config's steps cost on GPUs or TPUs, with neither")
     _flag(build, "--topology NAME", "as in h100:1, h100:8, a100:1 or v5e:4x4", required=True)
-    _flag(build, "--runs N", "stack so many of each stage", type=_count)
+    _flag(build, "--runs N", "stack so many of each stage", type=_runs)
     _flag(build, "--dump DIR", "write each program's text there", type=_path)
 
     bench = sizing("bench", "measure the speed of a config's train steps")
-    _flag(bench, "--steps N", "how many to time", type=_count)
+    _flag(bench, "--steps N", "how many to time", type=_steps)
     _flag(bench, "--runs N,N", "stacked runs to try", type=_counts, default=[1])
     _flag(bench, "--devices N,N", "counts to try", type=_counts, default=[])
     _flag(bench, "--random_weights", "even if the real ones are here")

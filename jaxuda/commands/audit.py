@@ -10,18 +10,19 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from jaxuda.config.schema import Config
 from jaxuda.config.templates import text_columns
-from jaxuda.data.domains import Domain, Text, parts
-from jaxuda.data.files.columns import cells_of, label_key, named
+from jaxuda.data.domains import Domain, Text, in_reading_order, parts
+from jaxuda.data.files.columns import cells_of, named
+from jaxuda.data.files.labels import label_key
 from jaxuda.data.files.reading import ReadOptions
-from jaxuda.data.files.tables import read_options, read_table
-from jaxuda.data.files.to_problem import read_target, read_test
-from jaxuda.data.loading import BENCHMARKS, load_problem
+from jaxuda.data.files.tables import read_table
+from jaxuda.data.loading import BENCHMARKS, load_problem, read_scored
 from jaxuda.errors import UsageError, by_suffix
 from jaxuda.evaluation import intervals
 from jaxuda.reports.audit_sheet import COLUMNS, ID, LABEL, SHEET_WRITERS
-from jaxuda.system import run_files
-from jaxuda.system.storage import read_json, write_whole
+from jaxuda.system import integrity, run_files
+from jaxuda.system.storage import write_whole
 
 logger = logging.getLogger(__name__)
 
@@ -42,7 +43,7 @@ def write_sample(folder: Path, output: Path, rows: int, seed: int, moved: str | 
     texts = _target_texts(run, moved)
     chosen = np.random.default_rng(abs(seed)).permutation(len(texts))[:rows].tolist()
     lines = [(_row_id(run, row), "\n\n".join(parts(texts[row]))) for row in chosen]
-    write_whole(output, write(lines, run.labels))
+    write_whole(output, write(lines, in_reading_order(run.labels)))
     return len(lines)
 
 
@@ -58,7 +59,7 @@ def score_sample(folder: Path, sheet: str, rival: Path | None = None) -> dict[st
             "The interval of macro-F1 is wide, as %d labels have under %d rows in the sample: %s",
             rare.sum(),
             intervals.FEWEST_ROWS,
-            [run.labels[index] for index in np.flatnonzero(rare)[:20]],
+            in_reading_order(run.labels[index] for index in np.flatnonzero(rare))[:20],
         )
     answers = [one.predicted[rows] for one in runs]
     found: dict[str, Any] = {"rows": len(rows), "f1_of": run.positive, "runs": []}
@@ -80,14 +81,24 @@ def score_sample(folder: Path, sheet: str, rival: Path | None = None) -> dict[st
 
 
 def _read_predictions(folder: Path) -> _Predictions:
-    record, metrics = run_files.read_finished(folder), read_json(folder / run_files.METRICS)
+    record, metrics = run_files.read_finished(folder), integrity.read_metrics(folder)
     if not (path := folder / run_files.PREDICTIONS).exists():
         raise UsageError(f"{path} does not exist. The run's training command writes it again.")
+    if integrity.has_cut_predictions(folder, _predicted_rows(record.config, metrics)):
+        raise integrity.damaged(path)
     with path.open("rb") as file:
         table = pd.read_csv(file, keep_default_na=False).filter(regex="^p_")
     labels = [column.removeprefix("p_") for column in table]
     predicted, target = table.to_numpy().argmax(axis=1), record.checksums["scored_target_texts"]
     return _Predictions(folder, labels, metrics["f1_of"], predicted, target)
+
+
+def _predicted_rows(config: Config, metrics: Mapping[str, Any]) -> int:
+    """0.1.0 did not count a benchmark's test rows, but all of them have labels."""
+    data = metrics["data"]
+    if "test" in data or config.data.benchmark not in BENCHMARKS:
+        return data.get("test", data["target"])["rows"]
+    return metrics.get("target", {}).get("rows", 0)
 
 
 def _target_texts(run: _Predictions, moved: str | None) -> tuple[Text, ...]:
@@ -98,12 +109,7 @@ def _target_texts(run: _Predictions, moved: str | None) -> tuple[Text, ...]:
         if data.benchmark and not (data.test or (moved and data.benchmark not in BENCHMARKS)):
             texts = load_problem(config).target_test.texts
         else:
-            columns = text_columns(config)
-            table = read_table(data.target, read_options(data, columns))
-            if data.test:
-                texts = read_test(table, columns, data, run.labels, []).texts
-            else:
-                texts = read_target(table, columns, data, run.labels, [])[0].texts
+            texts = read_scored(data.target, data, text_columns(config), run.labels)[0].texts
     except UsageError as error:
         raise UsageError(f"{error} {hint}") from error
     if Domain("", texts, ()).checksum() != run.target:
@@ -153,4 +159,4 @@ def _class_of(label: str, classes: Mapping[str, int], labels: Sequence[str], whe
     for key in map(label_key, (label, label.removeprefix("'"))):
         if key in classes:
             return classes[key]
-    raise UsageError(f"{where}: {label!r} is none of the labels, {list(labels)[:50]}.")
+    raise UsageError(f"{where}: {label!r} is none of the labels, {in_reading_order(labels)[:50]}.")

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from jaxuda.config.freeze import freeze
+from jaxuda.config.limits import check_limits
 from jaxuda.config.options import check_options
 from jaxuda.data.survey import survey
 from jaxuda.errors import UsageError
@@ -14,10 +15,13 @@ from jaxuda.models.pretrained.hub import is_folder
 from jaxuda.runs.inputs import Inputs
 from jaxuda.runs.resolve import resolve_adapt, with_dtype
 
+_COUNTED_TEXTS = 10_000  # Of a domain. Tokenising more would take most of the time.
+
 
 def check(settings: Mapping[str, Any]) -> tuple[dict[str, Any], UsageError | None]:
     """The survey, and the error with which `adapt` would refuse the model."""
     find_method((config := freeze(settings)).method)
+    check_limits(config)
     check_options(config)
     problem = (inputs := Inputs()).problem(config)
     try:
@@ -31,6 +35,6 @@ def check(settings: Mapping[str, Any]) -> tuple[dict[str, Any], UsageError | Non
         found = survey(problem, None)
         found["warnings"].append(f"Tokens are not counted, and adapt would stop here: {error}")
         return found, error
-    found = survey(problem, codec)
+    found = survey(problem, codec, _COUNTED_TEXTS)
     found["warnings"] += backbone.warnings
     return found, None

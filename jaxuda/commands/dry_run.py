@@ -73,7 +73,9 @@ def dry_run(experiment: Experiment) -> DryRun:
             theirs, steps = group.needed_by[stage.fingerprint], stage.schedule.steps
             done = stage.fingerprint in ended or any(run.folder in trained for run in theirs)
             costs.append(StageCost(stage.name, steps, count_flops(stage), len(theirs), done))
-    return DryRun([(run, folders.is_finished(run)) for run in runs], costs)
+    return DryRun(
+        [(run, folders.is_finished(run, inputs.problem(run.config))) for run in runs], costs
+    )
 
 
 def plan_dry_run(

@@ -1,6 +1,7 @@
 """Checks loose settings once, and freezes them into a `Config`."""
 
 import dataclasses
+import re
 from typing import Any
 
 import pydantic
@@ -11,6 +12,17 @@ from jaxuda.errors import UsageError, unknown
 _VALIDATOR = pydantic.TypeAdapter(Config)
 _SECTIONS = {f.name for f in dataclasses.fields(Config) if dataclasses.is_dataclass(f.type)}
 _SECTIONS.add(OPTIONS)
+_ALIASES = {
+    **dict.fromkeys(
+        ("max_len", "max_seq_length", "max_seq_len", "seq_len", "max_tokens"), "max_length"
+    ),
+    **dict.fromkeys(("gradient_accumulation_steps", "grad_accum"), "microbatches"),
+    **dict.fromkeys(("max_grad_norm", "grad_clip"), "clip_norm"),
+    **dict.fromkeys(("warmup_steps", "warmup_ratio"), "warmup"),
+    **dict.fromkeys(("iterations", "iters"), "steps"),
+    "r": "lora_rank",
+    "bs": "batch_size",
+}
 SPANNED_BY = {"method": "sweep.methods", "seed": "sweep.seeds", "data.target": "sweep.pairs"}
 
 
@@ -48,14 +60,6 @@ def override(settings: Any, changes: Any) -> dict[str, Any]:
             raise UsageError(f"Both {key} and {swept} are given. Keep one of them.")
     before = freeze({k: v for k, v in flat.items() if k.startswith("sweep.") or k == "data.source"})
     sweep, baseline = before.sweep, str(flat.get("report.baseline", ""))
-    if "method" in changes:
-        chosen = sweep.variants.get(changes["method"], changes)
-        if not is_method_file(str(chosen.get("method", flat.get("method")))):
-            # The options were for a method that no longer runs.
-            flat = {key: value for key, value in flat.items() if not is_option(key)}
-            grid = {key: values for key, values in sweep.grid.items() if not is_option(key)}
-            if grid != sweep.grid:
-                flat["sweep.grid"], sweep = grid, dataclasses.replace(sweep, grid=grid)
     if "seed" in changes and sweep.seeds:
         flat["sweep.seeds"] = [changes["seed"]]
     if "method" in changes and (sweep.methods or sweep.variants):
@@ -113,4 +117,20 @@ def _unknown_key(key: str) -> UsageError:
     namesakes = [k for k in KEYS if k.rpartition(".")[2] == key.rpartition(".")[2]]
     if inside := [k for k in KEYS if k.startswith(f"{key}.")]:
         return UsageError(f"{key} is a section. Set one of its keys: {', '.join(inside)}.")
-    return unknown("config key", key, namesakes or KEYS)
+    if meant := namesakes or _other_names(key):
+        own = [k for k in meant if k.partition(".")[0] == key.partition(".")[0]]
+        return UsageError(f"Unknown config key {key!r}. Did you mean {(own or meant)[0]!r}?")
+    return unknown("config key", key, KEYS)
+
+
+def _other_names(key: str) -> list[str]:
+    """The keys that it stands for: by their initials, or as other libraries name them."""
+    name = key.rpartition(".")[2].lower().replace("-", "_")
+    name = _ALIASES.get(name, re.sub(r"^(num|n|max)_(train_)?|^per_device_train_", "", name))
+    words = {k: k.rpartition(".")[2].split("_") for k in KEYS}
+    forms = {
+        k: {"_".join(w), "".join(w), "".join(x[0] for x in w), w[0], w[-1]}
+        for k, w in words.items()
+    }
+    exact = [k for k in KEYS if name == "_".join(words[k])]
+    return exact or [k for k in KEYS if name in forms[k] and len(name) > 1]

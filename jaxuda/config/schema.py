@@ -26,6 +26,7 @@ class Facts(NamedTuple):
     open_to_auto: bool = False  # Whether `auto` may choose it, or its choices depend on it.
     released: Any = MISSING  # If 0.1.0 lacked it, the value at which it behaves as 0.1.0 did.
     new_default: bool = False  # Whether a config of 0.1.0 that left it alone had another value.
+    most: int | None = None  # For a key that sizes memory or a loop: of its value, or its length.
 
 
 def key(default: Any, **facts: Any) -> Any:
@@ -43,13 +44,16 @@ _ALIGNING = ("mmd", "coral", "jan", "wasserstein")
 # A flag's value arrives as text. pydantic reads numbers and booleans; these read the rest.
 
 
+_NO_LITERAL = SyntaxError, ValueError, TypeError, RecursionError, MemoryError
+
+
 def _literal(value: Any) -> Any:
     if not isinstance(value, str) or not (value == "None" or value.startswith(("[", "(", "{"))):
         return value
-    try:
-        return ast.literal_eval(value)
-    except (SyntaxError, ValueError):
-        return value
+    for read in (ast.literal_eval, json.loads):  # JSON has null, true and false.
+        with contextlib.suppress(*_NO_LITERAL):
+            return read(value)
+    return value
 
 
 def _listed(value: Any) -> Any:
@@ -73,11 +77,7 @@ def _plain(value: Any) -> Any:
 
 
 def _option(value: Any) -> Any:
-    """Its method's file says what type it has, so a flag's text is read for what it looks like."""
-    for read in (json.loads, ast.literal_eval) if isinstance(value, str) else ():
-        with contextlib.suppress(SyntaxError, ValueError, TypeError):
-            value = read(value)
-            break
+    """Its method's file says what type it has, so a flag's text is read only there."""
     items = value if isinstance(value, list | tuple) else [value]
     if not all(item is None or isinstance(item, str | int | float) for item in items):
         raise ValueError("an option is a number, a text, true or false, or a list of those")
@@ -148,11 +148,14 @@ class DataConfig(Section):
     positive_label: str = ""
     best_source: bool = False
     holdout: Share = 0.1
-    shots: Limit = None
+    shots: Limit = key(None, most=100_000_000)
     cut_unlabelled: bool = False
     extra_unlabelled: bool = False
-    max_length: Annotated[int, Field(ge=8)] = key(256, open_to_auto=True)
+    max_length: Annotated[int, Field(ge=8)] = key(256, open_to_auto=True, most=1_000_000)
     test: NameOrPath = key("", changes="by content", released="")
+    label_map: ByName[str | None] = key(dict, released={})
+    detect_format: bool = key(True, changes="by content", released=False)
+    one_text_per_file: Maybe[bool] = key(None, changes="by content", released=None)
 
 
 @dataclass(frozen=True)
@@ -161,7 +164,7 @@ class ModelConfig(Section):
     revision: str = key("", changes="by content")
     tokenizer: Literal["auto", "json"] = key("auto", released="json")
     peft: Literal["ia3", "adapter", "lora", "none"] = key("ia3", open_to_auto=True)
-    lora_rank: Count = 8
+    lora_rank: Count = key(8, most=4096)
     lora_alpha: Positive = 8.0
     classifier: Literal["", "prompt", "head"] = ""
     head: Literal["linear", "tanh"] = "linear"
@@ -216,7 +219,7 @@ class AlignmentConfig(Section):
     weight: Maybe[Weight] = key(None, read_by=(*_ALIGNING, "dann", "m3sda"))
     features: Literal["", "vector", "layers", "logits"] = ""
     schedule: Literal["", "fixed", "trade_off", "two_phase"] = ""
-    kernel_scales: Several[Positive] = ()
+    kernel_scales: Several[Positive] = key((), most=100)
     quartic_coral: bool = key(False, read_by=("coral",))
     critic_learning_rate: Positive = key(1e-4, read_by=("mdda",))
 
@@ -224,7 +227,9 @@ class AlignmentConfig(Section):
 @dataclass(frozen=True)
 class CepcConfig(Section):
     recipe: Literal["paper", "released"] = "paper"
-    lambdas: Annotated[Several[Weight], Field(min_length=1)] = (1.0, 0.1, 0.01, 0.001, 0.0001)
+    lambdas: Annotated[Several[Weight], Field(min_length=1)] = key(
+        (1.0, 0.1, 0.01, 0.001, 0.0001), most=100
+    )
     given_lambdas: Several[Weight] = ()
     selection: Literal["agreement", "meta_target"] = "agreement"
     ramp: bool = False
@@ -235,7 +240,7 @@ class CepcConfig(Section):
 
 @dataclass(frozen=True)
 class SelfTrainingConfig(Section):
-    rounds: Count = 1
+    rounds: Count = key(1, most=1000)
     share: Annotated[float, Field(gt=0, le=1)] = 0.6
     anchor: ByName[Weight] = key(dict)
     loosen: bool = True
@@ -244,18 +249,18 @@ class SelfTrainingConfig(Section):
 
 @dataclass(frozen=True)
 class TrainConfig(Section):
-    steps: Limit = key(500, open_to_auto=True)
-    epochs: Count = key(3, open_to_auto=True)
-    batch_size: Count = key(8, open_to_auto=True)
-    microbatches: Count = 1
+    steps: Limit = key(500, open_to_auto=True, most=10_000_000)
+    epochs: Count = key(3, open_to_auto=True, most=10_000)
+    batch_size: Count = key(8, open_to_auto=True, most=65_536)
+    microbatches: Count = key(1, most=65_536)
     learning_rate: Maybe[Positive] = key(None, open_to_auto=True)
     warmup: Share = key(0.06, open_to_auto=True)
     clip_norm: Positive = 1.0
     balance_classes: bool = key(False, open_to_auto=True)
     balance_lengths: bool = True
     paired_batches: bool = key(True, released=False)
-    row_width: Limit = key(None, new_default=True)
-    steps_per_call: Limit = key(None, changes="freely", released=None)
+    row_width: Limit = key(None, new_default=True, most=65_536)
+    steps_per_call: Limit = key(None, changes="freely", released=None, most=10_000)
     checkpoint_every: Limit = key(None, changes="freely", new_default=True)
     eval_every: Limit = key(None, changes="freely", whole_sweep=True, released=None)
     log_every: Count = key(10, changes="freely")
@@ -278,13 +283,13 @@ class ReportConfig(Section):
 class MeshConfig(Section):
     max_devices: Limit = None
     max_stack: Limit = None
-    fsdp: Count = 1
-    workers: Limit = key(None, released=None)
+    fsdp: Count = key(1, most=65_536)
+    workers: Limit = key(None, released=None, most=4096)
     distributed: bool = key(False, changes="per job")
     coordinator: str = key("", changes="per job")
-    processes: Limit = key(None, changes="per job")
+    processes: Limit = key(None, changes="per job", most=65_536)
     process_id: Maybe[Index] = key(None, changes="per job")
-    timeout: Annotated[int, Field(ge=5)] = key(100, changes="per job")
+    timeout: Annotated[int, Field(ge=5)] = key(100, changes="per job", most=1_000_000)
 
 
 @dataclass(frozen=True)

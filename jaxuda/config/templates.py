@@ -8,7 +8,14 @@ from jaxuda.errors import UsageError
 
 COLUMN_KEYS = ("data.text_column", "data.pair_column")
 # Those that say how a file is laid out, which may differ from one file to the next.
-READING_KEYS = (*COLUMN_KEYS, "data.header_row", "data.separator", "data.encoding")
+READING_KEYS = (
+    *COLUMN_KEYS,
+    "data.header_row",
+    "data.separator",
+    "data.encoding",
+    "data.detect_format",
+    "data.one_text_per_file",
+)
 
 _MARK = re.compile(r"(\{\{|\}\}|\{[^{}]+\})")
 

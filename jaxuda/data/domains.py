@@ -1,8 +1,10 @@
 """A domain's texts and labels. A text may have parts, such as a premise and a hypothesis."""
 
 import hashlib
+import itertools
 import json
-from collections.abc import Iterable, Sequence
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -21,7 +23,7 @@ def from_parts(pieces: Sequence[str]) -> Text:
 
 
 def joined(text: Text) -> str:
-    return " ".join(parts(text))
+    return text if isinstance(text, str) else " ".join(text)
 
 
 def shorten(lengths: Sequence[int], room: int) -> list[int]:
@@ -35,6 +37,13 @@ def shorten(lengths: Sequence[int], room: int) -> list[int]:
 
 
 UNLABELLED = ""
+
+_NUMBER = re.compile(r"[+-]?\d{1,300}(\.\d+)?")
+
+
+def in_reading_order(labels: Iterable[str]) -> list[str]:
+    """For people, with 2 before 10. Programs get labels in sorted order."""
+    return sorted(labels, key=lambda x: (0, float(x), x) if _NUMBER.fullmatch(x) else (1, 0, x))
 
 
 @dataclass(frozen=True)
@@ -56,14 +65,27 @@ class Domain:
 
     def checksum(self) -> str:
         """Of the content, so that it survives a move or a change of file format."""
-        return hashlib.sha256(json.dumps([self.texts, self.labels]).encode()).hexdigest()
+        digest = hashlib.sha256()
+        for piece in itertools.chain(
+            ["["], _as_json(self.texts), [", "], _as_json(self.labels), ["]"]
+        ):
+            digest.update(piece.encode())
+        return digest.hexdigest()
+
+
+def _as_json(items: Sequence[Text]) -> Iterator[str]:
+    """In pieces, as the whole would be a copy of every text."""
+    yield "["
+    for start in range(0, len(items), 10_000):
+        yield ", " * bool(start) + json.dumps(items[start : start + 10_000])[1:-1]
+    yield "]"
 
 
 def pool(domains: Sequence[Domain]) -> Domain:
     return Domain(
         name=" + ".join(domain.name for domain in domains),
-        texts=tuple(text for domain in domains for text in domain.texts),
-        labels=tuple(label for domain in domains for label in domain.labels),
+        texts=tuple(itertools.chain.from_iterable(domain.texts for domain in domains)),
+        labels=tuple(itertools.chain.from_iterable(domain.labels for domain in domains)),
     )
 
 
@@ -72,7 +94,8 @@ def split_shots(source: Domain, shots: int, seed: int) -> tuple[Domain, Domain]:
 
     With one seed, more shots only add rows.
     """
-    classes, labels = np.unique(source.labels, return_inverse=True)
+    classes = {label: index for index, label in enumerate(sorted(set(source.labels)))}
+    labels = np.array([classes[label] for label in source.labels])
     if not len(classes) <= shots <= len(source):
         raise UsageError(
             f"data.shots is {shots}, but {source.name} has {len(classes)} labels and "

@@ -9,9 +9,12 @@ from jaxuda.config.schema import Config, DataConfig
 from jaxuda.config.templates import text_columns
 from jaxuda.data.benchmarks import amazon, mnli, tweets
 from jaxuda.data.benchmarks.folder import FolderBenchmark
+from jaxuda.data.domains import Domain
+from jaxuda.data.files.columns import named
+from jaxuda.data.files.labels import LabelMap
 from jaxuda.data.files.reading import ReadOptions
 from jaxuda.data.files.tables import Table, as_table, read_options, read_table
-from jaxuda.data.files.to_problem import problem_from_tables, read_test
+from jaxuda.data.files.to_problem import DomainReader, check_classes, problem_from_tables
 from jaxuda.data.problem import Problem
 from jaxuda.errors import UsageError, unknown
 
@@ -94,9 +97,21 @@ def load_problem(
         problem = problem_from_tables(sources, target, config, columns)
     if not config.test:
         return problem
-    table, notes = read_table(config.test, read_options(config, columns)), [*problem.notes]
-    test = read_test(table, columns, config, problem.labels, notes)
-    return dataclasses.replace(problem.with_test(test), notes=tuple(notes))
+    test, notes = read_scored(config.test, config, columns, problem.labels)
+    # A label of the map that either lacks may be the other's.
+    own = [x for x in notes if not x.startswith("data.label_map names")]
+    return dataclasses.replace(problem.with_test(test), notes=(*problem.notes, *own))
+
+
+def read_scored(
+    place: str, config: DataConfig, columns: tuple[str, ...], classes: Sequence[str]
+) -> tuple[Domain, tuple[str, ...]]:
+    """The test file or, without one, the target. And the notes on it."""
+    table = read_table(place, read_options(config, columns))
+    if config.test and not any(named(file, config.target_text_column) for file in table.each):
+        config = dataclasses.replace(config, target_text_column="")
+    reader = DomainReader(config, columns, [table])
+    return (reader.test if config.test else reader.target)(table, classes), reader.notes
 
 
 def _from_benchmark(benchmark: Benchmark, config: DataConfig, columns: tuple[str, ...]) -> Problem:
@@ -111,4 +126,24 @@ def _from_benchmark(benchmark: Benchmark, config: DataConfig, columns: tuple[str
     for column in columns:
         if benchmark.columns and column not in benchmark.columns:
             raise unknown(f"{config.benchmark} column", column, benchmark.columns)
-    return benchmark.load(config, columns)
+    if not (benchmark.columns and config.label_map):  # A user's files are mapped as they are read.
+        return benchmark.load(config, columns)
+    problem = benchmark.load(dataclasses.replace(config, label_map={}), columns)
+    return _relabelled(problem, LabelMap(config.label_map))
+
+
+def _relabelled(problem: Problem, names: LabelMap) -> Problem:
+    notes = [*problem.notes]
+    sources, tests = (
+        tuple(names.of_domain(domain, False, notes) for domain in side)
+        for side in (problem.sources, problem.source_tests)
+    )
+    check_classes(sources)
+    return dataclasses.replace(
+        problem,
+        sources=sources,
+        source_tests=tests,
+        target_test=names.of_domain(problem.target_test, True, notes),
+        target_train=problem.target_train and names.of_domain(problem.target_train, False, []),
+        notes=(*notes, *names.unused()),
+    )

@@ -1,14 +1,14 @@
 """What one experiment trains on and is scored on."""
 
 import dataclasses
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from jaxuda.data.domains import Domain, Text, pool
+from jaxuda.data.domains import Domain, Text, in_reading_order, pool
 from jaxuda.errors import unknown
 
 
@@ -28,11 +28,11 @@ class Problem:
         train = self.target_test.labelled() if self.target_train is None else self.target_train
         return dataclasses.replace(self, target_test=test, target_train=train)
 
-    @property
+    @cached_property
     def labels(self) -> tuple[str, ...]:
         return class_names(self.sources)
 
-    @property
+    @cached_property
     def source_test(self) -> Domain:
         return pool(self.source_tests)
 
@@ -44,7 +44,7 @@ class Problem:
     def positive_label(self, chosen: str = "") -> str | None:
         """The class whose F1 is the score: by default the rarer of two, and none of more."""
         if chosen and chosen not in self.labels:
-            raise unknown("data.positive_label", chosen, self.labels)
+            raise unknown("data.positive_label", chosen, in_reading_order(self.labels))
         counts = Counter(pool(self.sources).labels)
         rarer = min(reversed(self.labels), key=counts.__getitem__)
         return chosen or (rarer if len(counts) == 2 else None)
@@ -62,7 +62,7 @@ class Problem:
 
 def class_names(sources: Sequence[Domain]) -> tuple[str, ...]:
     """Sorted, so that no file's order of rows decides which probability is whose."""
-    return tuple(sorted({label for source in sources for label in source.labels}))
+    return tuple(sorted(set().union(*(source.labels for source in sources))))
 
 
 def hold_out(
@@ -76,9 +76,11 @@ def hold_out(
     kept: set[Text] = set()
     for domain in domains:
         rng = np.random.default_rng(0)
-        rows = list(zip(domain.texts, domain.labels, strict=True))
-        for label in sorted(set(domain.labels)):
-            texts = sorted({text for text, its_label in rows if its_label == label})
+        by_label = defaultdict(set)
+        for text, label in zip(domain.texts, domain.labels, strict=True):
+            by_label[label].add(text)
+        for label in sorted(by_label):
+            texts = sorted(by_label[label])
             order = rng.permutation(len(texts))
             held |= {texts[i] for i in order[: round(share * len(texts))]}
             kept.add(texts[order[-1]])

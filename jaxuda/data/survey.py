@@ -1,53 +1,53 @@
 """What a user should know of their data before training on it."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from jaxuda.data.domains import Domain, Text, joined, parts, pool
+import numpy as np
+
+from jaxuda.data.batches.examples import label_indices
+from jaxuda.data.domains import Domain, Text, in_reading_order, joined, parts, pool
 from jaxuda.data.problem import Problem
 from jaxuda.data.text.codecs import Codec, PromptCodec
 
 _RARE = 10  # Rows.
 _NOTABLE = {"truncated_share": 0.1, "unknown_share": 0.02}
+_EMPTY = hash("")
 
 
-def _token_shares(codec: Codec, texts: tuple[Text, ...]) -> dict[str, float]:
-    """Of the texts that are shortened, and of their tokens that the model does not know."""
-    truncated, tokens, unknown = codec.inputs(texts).counts.sum(axis=0).tolist()
-    return {
-        "truncated_share": truncated / max(1, len(texts)),
-        "unknown_share": unknown / max(1, tokens),
-    }
+def survey(problem: Problem, codec: Codec | None, most: int | None = None) -> dict[str, Any]:
+    """The facts of each domain, and the warnings. A source's held-out rows count too.
 
-
-def survey(problem: Problem, codec: Codec | None) -> dict[str, Any]:
-    """The facts of each domain, and the warnings. A source's held-out rows count too."""
+    Tokens are counted in a sample of a domain with over `most` texts.
+    """
     sources = [
         Domain(train.name, train.texts + test.texts, train.labels + test.labels)
         for train, test in zip(problem.sources, problem.source_tests, strict=True)
     ]
     scored, apart = problem.target_test, problem.target_train
-    target = Domain((scored if apart is None else apart).name, problem.target_texts, ())
-    facts = [
-        _facts(d) | (_token_shares(codec, d.texts) if codec else {}) for d in (*sources, target)
-    ]
-    facts[-1]["labels"] = _counts(scored.labelled())
-    warnings = [*problem.notes, *_of_labels(sources, problem.labels)]
+    target = Domain((scored if apart is None else apart).name, problem.target_texts, scored.labels)
+
+    def facts_of(domain: Domain, keys: np.ndarray) -> dict[str, Any]:
+        return _facts(domain, keys) | (_token_shares(codec, domain.texts, most) if codec else {})
+
+    *theirs, its = keys = [_keys(domain.texts) for domain in (*sources, target)]
+    facts = [*map(facts_of, (*sources, target), keys)]
+    warnings = [*problem.notes, *_of_labels(sources, theirs, problem.labels)]
     for domain in facts:
         warnings += _of_texts(domain)
-    across = Counter(text for source in sources for text in _keys(source))
-    if shared := sum(count > 1 for count in across.values()):
+    distinct = [np.setdiff1d(own, [_EMPTY]) for own in theirs]
+    across, counts = np.unique(np.concatenate(distinct), return_counts=True)
+    if shared := (counts > 1).sum():
         warnings.append(f"{shared} texts are in more than one source.")
-    if leaked := len(across.keys() & _keys(target)):
+    if leaked := len(np.intersect1d(across, its)):
         effect = ", which flatters its score" * (apart is None)
         warnings.append(f"{leaked} of the target's texts are also in a source{effect}.")
     found: dict[str, Any] = {"sources": facts[:-1], "target": facts[-1], "warnings": warnings}
     if apart is not None:
-        found["test"] = _facts(scored) | (_token_shares(codec, scored.texts) if codec else {})
-        found["test"]["labels"] = facts[-1]["labels"]
-        for side, texts in {"a source": across.keys(), "the target's texts": _keys(target)}.items():
-            if shared := sum(_key(text) in texts for text in scored.texts):
+        found["test"] = facts_of(scored, tested := _keys(scored.texts))
+        for side, known in {"a source": across, "the target's texts": its}.items():
+            if shared := np.isin(tested[tested != _EMPTY], known).sum():
                 warnings.append(
                     f"{shared} of the {len(scored)} test rows of {scored.name} are also in {side}, "
                     "which can flatter the score."
@@ -58,14 +58,25 @@ def survey(problem: Problem, codec: Codec | None) -> dict[str, Any]:
     return found
 
 
-def _facts(domain: Domain) -> dict[str, Any]:
-    worded = [_key(text) for text in domain.texts if all(map(str.strip, parts(text)))]
+def _token_shares(codec: Codec, texts: tuple[Text, ...], most: int | None) -> dict[str, float]:
+    """Of the texts that are shortened, and of their tokens that the model does not know."""
+    if most and len(texts) > most:
+        texts = tuple(texts[row] for row in np.random.default_rng(0).permutation(len(texts))[:most])
+    truncated, tokens, unknown = codec.inputs(texts).counts.sum(axis=0).tolist()
+    return {
+        "truncated_share": truncated / max(1, len(texts)),
+        "unknown_share": unknown / max(1, tokens),
+    }
+
+
+def _facts(domain: Domain, keys: np.ndarray) -> dict[str, Any]:
+    worded = keys[keys != _EMPTY]
     return {
         "name": domain.name,
-        "rows": len(domain),
+        "rows": len(domain.texts),
         "labels": _counts(domain),
-        "empty": len(domain) - len(worded),
-        "duplicates": len(worded) - len(set(worded)),
+        "empty": len(keys) - len(worded),
+        "duplicates": len(worded) - len(np.unique(worded)),
     }
 
 
@@ -87,28 +98,41 @@ def _of_texts(facts: dict[str, Any]) -> Iterator[str]:
         )
 
 
-def _of_labels(sources: Sequence[Domain], classes: Sequence[str]) -> Iterator[str]:
+def _of_labels(
+    sources: Sequence[Domain], keys: Sequence[np.ndarray], classes: Sequence[str]
+) -> Iterator[str]:
     whole = pool(sources)
-    if rare := {label: count for label, count in _counts(whole).items() if count < _RARE}:
-        listed = ", ".join(f"{label!r} ({count})" for label, count in [*rare.items()][:20])
-        yield f"These labels are rare, with under {_RARE} rows: {listed}. Are any misspelt?"
+    if rare := [f"{label!r} ({count})" for label, count in _counts(whole).items() if count < _RARE]:
+        yield (
+            f"These labels are rare, with under {_RARE} rows: {_some(rare)}. They train, but "
+            "poorly. If any is misspelt or no class, data.label_map renames or drops it."
+        )
     for source in sources:
-        if absent := sorted(set(classes) - set(source.labels)):
-            yield f"{source.name} has no row of {absent[:20]}."
-    given = defaultdict(set)
-    for text, label in zip(whole.texts, whole.labels, strict=True):
-        given[_key(text)].add(label)
-    if disputed := sum(len(labels) > 1 for labels in given.values()):
+        if absent := in_reading_order(set(classes) - set(source.labels)):
+            yield f"{source.name} has no row of {_some([*map(repr, absent)])}."
+    texts, labels = np.concatenate(keys), label_indices(whole.labels, classes)
+    order = np.lexsort((labels, texts))
+    texts, labels = texts[order], labels[order]
+    differs = (texts[1:] == texts[:-1]) & (labels[1:] != labels[:-1]) & (texts[1:] != _EMPTY)
+    if disputed := len(np.unique(texts[1:][differs])):
         yield f"{disputed} source texts have copies with different labels."
 
 
+def _some(names: Sequence[str]) -> str:
+    return ", ".join(names[:20]) + f" and {len(names) - 20} more" * (len(names) > 20)
+
+
 def _counts(domain: Domain) -> dict[str, int]:
-    return dict(sorted(Counter(domain.labels).items()))
+    counts = Counter(domain.labels)
+    return {label: counts[label] for label in in_reading_order(filter(None, counts))}
 
 
-def _key(text: Text) -> str:
-    return " ".join(joined(text).casefold().split())
+def _keys(texts: Sequence[Text]) -> np.ndarray:
+    """A number for each text, whatever its case and spacing. One with an empty part is empty."""
 
+    def key(text: Text) -> int:
+        if not isinstance(text, str) and not all(map(str.strip, parts(text))):
+            return _EMPTY
+        return hash(" ".join(joined(text).casefold().split()))
 
-def _keys(domain: Domain) -> set[str]:
-    return set(map(_key, domain.texts)) - {""}
+    return np.fromiter(map(key, texts), np.int64, len(texts))

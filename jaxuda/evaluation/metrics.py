@@ -19,16 +19,21 @@ def classification_scores(
     positive: str | None = None,
 ) -> dict[str, Any] | None:
     """Scores on the rows that have a label, if any has. Sized by `labels`, whichever occur."""
-    pairs = [pair for pair in zip(truth, predicted, strict=True) if pair[0] != UNLABELLED]
-    if not pairs:
+    index, classes = {label: i for i, label in enumerate(labels)}, np.arange(len(labels))
+    # As numbers, which scikit-learn need not sort as strings at each call.
+    real, named = (
+        np.fromiter((index.get(x, -1) for x in side), int) for side in (truth, predicted)
+    )
+    is_labelled = np.fromiter((label != UNLABELLED for label in truth), bool)
+    if not is_labelled.any():
         return None
-    truth, predicted = zip(*pairs, strict=True)
+    real, named = real[is_labelled], named[is_labelled]
     precision, recall, f1, support = metrics.precision_recall_fscore_support(
-        truth, predicted, labels=labels, average=None, zero_division=0
+        real, named, labels=classes, average=None, zero_division=0
     )
     return {
-        "rows": len(pairs),
-        "accuracy": float(metrics.accuracy_score(truth, predicted)),
+        "rows": len(real),
+        "accuracy": float(metrics.accuracy_score(real, named)),
         "f1": float(np.mean(f1) if positive is None else f1[list(labels).index(positive)]),
         "f1_of": positive,
         "macro_f1": float(np.mean(f1)),
@@ -41,7 +46,7 @@ def classification_scores(
             }
             for i, label in enumerate(labels)
         },
-        "confusion": metrics.confusion_matrix(truth, predicted, labels=labels).tolist(),
+        "confusion": metrics.confusion_matrix(real, named, labels=classes).tolist(),
     }
 
 

@@ -1,8 +1,12 @@
 """The table of predictions, and the files that hold it."""
 
+import contextlib
+import datetime
+import json
+import math
 import re
 from collections.abc import Callable, Iterable, Sequence
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 import pandas as pd
@@ -39,31 +43,100 @@ def decide(
     return [labels[index] if kept else None for index, kept in zip(best, sure, strict=True)]
 
 
+def _kept(part: pd.DataFrame) -> list[str]:
+    """The input's columns, which hold its values as Python's objects."""
+    return [name for name, dtype in part.dtypes.items() if dtype == np.dtype(object)]
+
+
+def _is_missing(value: Any) -> bool:
+    return value is None or (isinstance(value, float) and math.isnan(value))
+
+
+def _as_text(value: Any) -> str | None:
+    if _is_missing(value):
+        return None
+    text = (
+        json.dumps(value, default=str, ensure_ascii=False)
+        if isinstance(value, list | dict)
+        else str(value)
+    )
+    return text if text.isascii() else text.encode(errors="backslashreplace").decode()
+
+
 def _delimited(separator: str) -> Writer:
     def write(parts: Iterable[pd.DataFrame], file: BinaryIO) -> None:
         for index, part in enumerate(parts):
             # An apostrophe keeps a spreadsheet from running a label as a formula.
-            safe = part.assign(label=part["label"].str.replace(_FORMULA, "'", regex=True))
-            text = safe.to_csv(index=False, header=not index, lineterminator="\n", sep=separator)
-            file.write(text.encode())
+            safe, kept = (
+                part.assign(label=part["label"].str.replace(_FORMULA, "'", regex=True)),
+                _kept(part),
+            )
+            for name in kept:
+                safe[name] = [no_formula(_as_text(cell) or "") for cell in part[name]]
+            header = False if index else [*map(no_formula, part.columns)]
+            # The csv module quotes a cell with a lone CR only if lines end with one.
+            end = "\r\n" if kept else "\n"
+            text = safe.to_csv(index=False, header=header, lineterminator=end, sep=separator)
+            file.write(text.encode(errors="backslashreplace"))
 
     return write
 
 
 def _json_lines(parts: Iterable[pd.DataFrame], file: BinaryIO) -> None:
     for part in filter(len, parts):
-        file.write(part.to_json(orient="records", lines=True).encode())
+        if not _kept(part):
+            file.write(part.to_json(orient="records", lines=True).encode())
+            continue
+        for cells in zip(
+            *(part[name].tolist() for name in part), strict=True
+        ):  # pandas would round.
+            row = {name: None if _is_missing(x) else x for name, x in zip(part, cells, strict=True)}
+            file.write(f"{json.dumps(row, default=str)}\n".encode())
 
 
 def _parquet(parts: Iterable[pd.DataFrame], file: BinaryIO) -> None:
     import pyarrow.parquet
 
-    tables = (pyarrow.Table.from_pandas(part, preserve_index=False) for part in parts)
-    first = next(tables)
-    with pyarrow.parquet.ParquetWriter(file, first.schema) as writer:
-        writer.write_table(first)
-        for table in tables:
-            writer.write_table(table)
+    parts = iter(parts)
+    first = next(parts)
+    types = {name: _arrow_type(first[name].tolist()) for name in _kept(first)}
+
+    def table(part: pd.DataFrame) -> Any:
+        found = pyarrow.Table.from_pandas(part.drop(columns=[*types]), preserve_index=False)
+        for name, kind in types.items():
+            cells = part[name].tolist()
+            try:
+                column = pyarrow.array(
+                    [*map(_as_text, cells)] if kind == pyarrow.string() else cells, from_pandas=True
+                ).cast(kind)
+            except (pyarrow.ArrowException, OverflowError):
+                raise UsageError(
+                    f"The column {name!r} begins as {kind}, and later holds something else. "
+                    "Parquet has one type for a column, so write .jsonl or .csv."
+                ) from None
+            found = found.append_column(name, column)
+        return found
+
+    with pyarrow.parquet.ParquetWriter(file, (head := table(first)).schema) as writer:
+        writer.write_table(head)
+        for part in parts:
+            writer.write_table(table(part))
+
+
+def _arrow_type(cells: Sequence[Any]) -> Any:
+    """Numbers, booleans and dates keep their type, and all else is text."""
+    import pyarrow
+
+    kinds = {type(cell) for cell in cells if not _is_missing(cell)}
+    if len(kinds) == 1 and issubclass(kinds.pop(), int | float | datetime.date):
+        with contextlib.suppress(pyarrow.ArrowException, OverflowError):
+            return pyarrow.array(cells, from_pandas=True).type
+    return pyarrow.string()
+
+
+def no_formula(text: str) -> str:
+    """An apostrophe keeps a spreadsheet from running a text. A signed number needs none."""
+    return f"'{text}" if re.match(r"\s*[=@]|\s*[+-](?![\d.e-]*$)", text) else text
 
 
 WRITERS: dict[str, Writer] = {

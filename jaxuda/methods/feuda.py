@@ -67,4 +67,4 @@ def task_vectors(task: Task) -> Plan:
         lambda classify, target, source: classify + scale * (target - source),
         *(result.params for result in results),
     )
-    return Trained(task.model, params)
+    return Trained(task.model, params, stage="")

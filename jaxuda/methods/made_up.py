@@ -1,6 +1,7 @@
 """Results of stages that never ran, with which a plan can be followed to its end."""
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -42,6 +43,12 @@ def lifelike_outputs(stage: Stage) -> dict[str, Inferred]:
         )
         for name, (rows, classes) in _score_shapes(stage).items()
     }
+
+
+def lifelike_arrays(stage: Stage, read_zeros: Callable[[], Any]) -> Any:
+    """They can be changed in place, are not zero, and differ from those of other stages."""
+    value = 1 + int(stage.fingerprint[:4], 16) / 2**16
+    return jax.tree.map(lambda x: np.full(x.shape, value, x.dtype), read_zeros())
 
 
 def _score_shapes(stage: Stage) -> dict[str, tuple[int, int]]:

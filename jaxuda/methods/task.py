@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 import numpy as np
 
 from jaxuda.config.options import options_of
-from jaxuda.config.schema import Config
-from jaxuda.data.batches.examples import Corpus, Examples, label_indices
+from jaxuda.config.schema import KEYS, Config
+from jaxuda.data.batches.examples import LABEL, Corpus, Examples, label_indices
 from jaxuda.data.batches.sampling import Stream, class_balanced
 from jaxuda.data.domains import Domain, Text, joined, pool
 from jaxuda.data.text.codecs import Codec
@@ -101,7 +101,8 @@ class Task:
         """One source or all. With `scores`, a prompt classifier scores the wrong labels too."""
         rows = source or self.source
         return self._shared(
-            ("labelled", rows, scores), lambda: self.stream(rows.texts, rows.labels, scores=scores)
+            ("labelled", rows, scores),
+            lambda: self.stream(rows.texts, self.label_indices(rows), scores=scores),
         )
 
     def unlabelled(self, *, scores: bool = True) -> Stream:
@@ -204,6 +205,8 @@ class Task:
         train = self.config.train
         rows = min(max(map(len, self.sources)), len(self.target_texts))
         steps = train.steps or train.epochs * max(1, rows // train.batch_size)
+        if not train.steps and steps > (most := KEYS["train.steps"].most or 0):
+            raise UsageError(f"train.epochs makes {steps:,} steps, and the limit is {most:,}.")
         usual = train.learning_rate_for(self.model.peft, isinstance(self.model, HeadModel))
         own = family_of(self.model.config).learning_rates.get(self.model.peft)
         rate = train.learning_rate or own or usual
@@ -223,7 +226,12 @@ class Task:
 
     def supervised(self, name: str, stream: Stream | None = None, **fields: Any) -> Stage:
         """A stage with the usual loss of a stream, by default of `labelled()`."""
-        return self.stage(name, supervised_loss, {"examples": stream or self.labelled()}, **fields)
+        stream = stream or self.labelled()
+        if isinstance(stream, Stream):
+            one = stream.corpus.draw(np.zeros(1, int), np.random.default_rng(0))
+            if LABEL not in one.values and (one.choices > 1 or not len(one.answers.tokens)):
+                raise UsageError("task.supervised needs a stream with labels, or task.language().")
+        return self.stage(name, supervised_loss, {"examples": stream}, **fields)
 
     def scoring(
         self, name: str, result: Result | Params | None, texts: Mapping[str, Texts] | None = None
@@ -243,4 +251,7 @@ class Task:
     def trained(self, result: Result | Params) -> Trained:
         """The task's model as a stage left it, or with those parameters."""
         params = result.params if isinstance(result, Result) else result
-        return Trained(self.model, {part: tree for part, tree in params.items() if part != EXTRA})
+        own = {part: tree for part, tree in params.items() if part != EXTRA}
+        return Trained(
+            self.model, own, stage=result.fingerprint if isinstance(result, Result) else None
+        )

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from jaxuda.config.schema import Config, ModelConfig, PromptConfig
+from jaxuda.data.domains import in_reading_order
 from jaxuda.data.text.codecs import Codec, HeadCodec, PromptCodec
 from jaxuda.data.text.frames import Frame
 from jaxuda.errors import UsageError
@@ -128,7 +129,8 @@ def describe_classifier(backbone: Backbone, model: Model, codec: Codec) -> Itera
     """What the user did not choose, and should know."""
     if isinstance(codec, PromptCodec):
         chat = " in the model's chat template" * bool(codec.frame.reply)
-        yield f"Prompt: {codec.template!r}{chat}, answered with {[*codec.label_words.values()]}"
+        words = [codec.label_words[label] for label in in_reading_order(codec.labels)]
+        yield f"Prompt: {codec.template!r}{chat}, answered with {words}"
     if not isinstance(model, HeadModel):
         return
     if model.pooling.mode != POOLER or codec.frame.before:

@@ -5,7 +5,7 @@ import io
 import re
 from collections.abc import Sequence
 
-from jaxuda.reports.markup import no_formula
+from jaxuda.evaluation.predictions import no_formula
 
 ID, TEXT, LABEL = COLUMNS = "id", "text", "label"
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float
 
+from jaxuda.data.domains import in_reading_order
 from jaxuda.errors import UsageError
 from jaxuda.reports.plots import add_legend
 
@@ -63,7 +64,7 @@ def draw_map(sides: Sequence[Points], title: str) -> Any:
     figure.suptitle(title, parse_math=False)
     by_domain, by_class = figure.subplots(1, 2)
     names, counts = np.unique([x for side in sides for x in side.labels], return_counts=True)
-    shown = sorted(names[np.argsort(-counts, kind="stable")[:_MOST_COLOURS]])
+    shown = in_reading_order(names[np.argsort(-counts, kind="stable")[:_MOST_COLOURS]])
     colours = {name: f"C{index}" for index, name in enumerate(shown)}
 
     domains = []

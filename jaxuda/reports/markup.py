@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
+from jaxuda.evaluation.predictions import no_formula
+
 _LATEX = {
     **{sign: f"\\{sign}" for sign in "&%$#_{}"},
     "\\": r"\textbackslash{}",
@@ -82,11 +84,6 @@ def as_latex(sheets: Sequence[Sheet]) -> str:
             r"\end{table}",
         ]
     return "\n".join(lines) + "\n"
-
-
-def no_formula(text: str) -> str:
-    """An apostrophe keeps a spreadsheet from running a text. A signed number needs none."""
-    return f"'{text}" if re.match(r"\s*[=@]|\s*[+-](?![\d.e-]*$)", text) else text
 
 
 def as_csv(records: Sequence[dict[str, Any]]) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 import jinja2
 import numpy as np
 
-from jaxuda.data.domains import Text, parts
+from jaxuda.data.domains import Text, in_reading_order, parts
 from jaxuda.evaluation.calibration import LEAST_ROWS
 from jaxuda.evaluation.metrics import is_near_chance
 from jaxuda.reports.embedding_map import Points
@@ -50,10 +50,10 @@ def run_page(
         calibrated=metrics["calibration"]["rows"] >= LEAST_ROWS,
         near_chance="source" in metrics and is_near_chance(metrics["source"]),
         mixes=mixes,
-        listed=sorted(common[:_MOST_CLASSES]),
+        listed=in_reading_order(common[:_MOST_CLASSES]),
         commonest=max(labels, key=mixes["Target, predicted"].__getitem__),
         shifted=shift > _NOTABLE_SHIFT,
-        colours=dict(zip(sorted(common[: len(_COLOURS)]), _COLOURS, strict=False)),
+        colours=dict(zip(in_reading_order(common[: len(_COLOURS)]), _COLOURS, strict=False)),
         curves=[_curve(stage) for stage in metrics["stages"] if stage["losses"]],
         scored=[_scores(x, config.report.metric) for x in metrics["stages"] if "scores" in x],
         metric=METRIC_NAMES[config.report.metric],

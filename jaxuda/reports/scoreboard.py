@@ -47,7 +47,7 @@ class Spread(NamedTuple):
 
 def spread_of(each: Sequence[Mapping[int, float]]) -> Spread | None:
     """From each pair's scores by seed."""
-    if not all(each):
+    if not (each and all(each)):
         return None
     mean = statistics.fmean(statistics.fmean(scores.values()) for scores in each)
     whole = [seed for seed in each[0] if all(seed in scores for scores in each)]
@@ -72,6 +72,10 @@ class Scoreboard:
             if entry.seed not in cell or (entry.scores and not cell[entry.seed].scores):
                 cell[entry.seed] = entry
         self.entries = [entry for cell in self._cells.values() for entry in cell.values()]
+        self._scored: dict[str, set[str]] = {}
+        for entry in self.entries:
+            if entry.status == "finished":
+                self._scored.setdefault(entry.pair, set()).update(entry.scores)
         known = [name for arm in self.arms for name in (arm.variant, arm.name())]
         known += [f"{key}={value}" for arm in self.arms for key, value in arm.settings]
         if baseline not in known:
@@ -85,17 +89,23 @@ class Scoreboard:
     def has(self, score: str) -> bool:
         return any(score in entry.scores for entry in self.entries)
 
+    def pairs_with(self, score: str) -> list[str]:
+        """Without those whose finished runs show that they have no labels for it."""
+        return [x for x in self.pairs if x not in self._scored or score in self._scored[x]]
+
     def runs(self, arm: Arm, pair: str | None = None) -> list[Entry]:
         pairs = [pair] if pair else self.pairs
         return [entry for one in pairs for entry in self._cells[arm, one].values()]
 
     def spread(self, arm: Arm, score: str, pair: str | None = None) -> Spread | None:
         """On one pair, or the mean over all. That needs a score on each, or it would mislead."""
-        return spread_of([self._by_seed(arm, x, score) for x in ([pair] if pair else self.pairs)])
+        return spread_of(
+            [self._by_seed(arm, x, score) for x in ([pair] if pair else self.pairs_with(score))]
+        )
 
     def spread_at(self, arm: Arm, side: str, step: int) -> Spread | None:
         """The mean over all pairs, at one step of the curves."""
-        each = (self.runs(arm, pair) for pair in self.pairs)
+        each = (self.runs(arm, pair) for pair in self.pairs_with(side))
         return spread_of(
             [
                 {e.seed: e.curve[step][side] for e in runs if side in e.curve.get(step, {})}

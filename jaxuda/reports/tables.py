@@ -50,6 +50,8 @@ def _summary(board: Scoreboard) -> Sheet:
         notes.append(f"F1, precision and recall are of the class {' or '.join(classes)}{mixed}.")
     if not board.has(TARGET) and board.has(SOURCE):
         notes.append("The target has no labels. A source score does not predict the target's.")
+    elif unscored := [pair for pair in board.pairs if pair not in board.pairs_with(TARGET)]:
+        notes.append(f"The target's means leave out {', '.join(unscored)}, with no labels there.")
     notes += _about_batches(board)
     notes += [UPPER_BOUND] * any(arm.upper_bound for arm in board.arms)
     where = board.pairs[0] if len(board.pairs) == 1 else f"the mean over {len(board.pairs)} pairs"
@@ -84,7 +86,7 @@ def _chosen(board: Scoreboard) -> Sheet:
         for pair in [*board.pairs, *[""] * several]:
             rows.append([name, *[pair or "Mean"] * several])
             for side in (SOURCE, TARGET):
-                each = [chosen[one][side] for one in ([pair] if pair else board.pairs)]
+                each = [chosen[one][side] for one in ([pair] if pair else board.pairs_with(TARGET))]
                 spread = spread_of([one.of(TARGET) if one else {} for one in each])
                 rows[-1] += [_cell(spread, ()), each[0].settings if pair and each[0] else ""]
     header = ["Method", *["Pair"] * several, "Chosen by source", "Settings"]

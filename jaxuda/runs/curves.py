@@ -66,7 +66,7 @@ def own_curves(summary: dict[str, Any], rows: dict[str, Scoring]) -> dict[str, A
     )
 
 
-def last_curve(stages: Sequence[dict[str, Any]]) -> dict[str, Any] | None:
-    """Of the last stage that trained, from whose steps a checkpoint may be chosen."""
-    last: dict[str, Any] = next((stage for stage in reversed(stages) if stage["steps"]), {})
-    return {"stage": last["name"], **last["scores"]} if "scores" in last else None
+def kept_curve(stages: Sequence[dict[str, Any]], fingerprint: str | None) -> dict[str, Any] | None:
+    """Of the stage that trained the run's model, from whose steps a checkpoint may be chosen."""
+    own = [x for x in stages if x["steps"] and fingerprint in (None, x["fingerprint"])]
+    return {"stage": own[-1]["name"], **own[-1]["scores"]} if own and "scores" in own[-1] else None

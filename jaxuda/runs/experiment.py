@@ -8,10 +8,11 @@ from typing import Any
 from jaxuda.config.options import check_options
 from jaxuda.config.schema import KEYS, Config, keys_that_change
 from jaxuda.config.sweep import Run, runs_of
+from jaxuda.data.problem import Problem
 from jaxuda.errors import DivergedError, UsageError
 from jaxuda.runs import folders
 from jaxuda.runs.resolve import Experiment, with_dtype
-from jaxuda.runs.sweep_report import check_baseline, read_board, write_report
+from jaxuda.runs.sweep_report import check_baseline, has_whole_report, read_board, write_report
 from jaxuda.system import hosts, run_files
 from jaxuda.system.lock import locked
 from jaxuda.system.run_files import Record
@@ -41,7 +42,7 @@ def run_experiment(experiment: Experiment) -> list[dict[str, Any]]:
             record = folders.record_of(run.config, problem, model)
             records[run.folder] = record._replace(choices=choices, model_files=model.checksums)
         _check_hosts_agree(records.values())
-        waiting = [runs[index] for index in hosts.on_first(_unfinished, workdir, records, runs)]
+        waiting = [runs[i] for i in hosts.on_first(_unfinished, workdir, records, runs, problems)]
         failures = []
         if waiting:
             for reason in choices["reasons"] if choices else ():
@@ -59,9 +60,13 @@ def run_experiment(experiment: Experiment) -> list[dict[str, Any]]:
         return hosts.on_first(lambda: [read_json(run.folder / run_files.METRICS) for run in runs])
 
 
-def _unfinished(workdir: Path, records: Mapping[Path, Record], runs: Sequence[Run]) -> list[int]:
+def _unfinished(
+    workdir: Path, records: Mapping[Path, Record], runs: Sequence[Run], problems: Sequence[Problem]
+) -> list[int]:
     folders.check_folders(workdir, records)
-    return [index for index, run in enumerate(runs) if not folders.is_finished(run)]
+    return [
+        index for index, run in enumerate(runs) if not folders.is_finished(run, problems[index])
+    ]
 
 
 def _check_hosts_agree(records: Iterable[Record]) -> None:
@@ -81,7 +86,7 @@ def _report(workdir: Path, config: Config, trained: bool) -> None:
     before = run_files.read_record(workdir)
     if changed := before.config.report != config.report:
         run_files.write_record(workdir, before._replace(config=config))
-    if trained or changed or not (workdir / run_files.REPORT).exists():
+    if trained or changed or not has_whole_report(workdir):
         write_report(read_board(workdir), workdir / run_files.REPORT)
 
 

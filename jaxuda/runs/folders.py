@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import logging
 from collections.abc import Container, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -13,26 +14,35 @@ from jaxuda.config.schema import Config, keys_that_change
 from jaxuda.config.sweep import Run, runs_of
 from jaxuda.data.problem import Problem
 from jaxuda.errors import UsageError
-from jaxuda.system import run_files
+from jaxuda.system import integrity, run_files
 from jaxuda.system.run_files import Record
 from jaxuda.system.storage import read_json
+
+logger = logging.getLogger(__name__)
 
 _FREE = keys_that_change("freely", "per job")
 
 
 def is_trained(run: Run) -> bool:
-    return all((run.folder / name).exists() for name in (run_files.METRICS, run_files.MODEL))
+    return (run.folder / run_files.METRICS).exists() and not integrity.model_damage(run.folder)
 
 
-def is_finished(run: Run) -> bool:
-    """A result that was deleted or is newly asked for is written from the saved model."""
-    names = [run_files.PREDICTIONS, run_files.PAGE]
-    if run.config.report.embedding_map:
-        names.append(run_files.EMBEDDING_MAP)
-    if not (is_trained(run) and all((run.folder / name).exists() for name in names)):
+def is_finished(run: Run, problem: Problem) -> bool:
+    """A result that is deleted, cut short or newly asked for is written from the saved model."""
+    if not (run.folder / run_files.METRICS).exists():
+        return False
+    if path := integrity.model_damage(run.folder):
+        logger.warning("%s is missing or damaged, so the run is rebuilt from its stages.", path)
+        return False
+    pages = [run_files.PAGE] + [run_files.EMBEDDING_MAP] * run.config.report.embedding_map
+    if not (run.folder / run_files.PREDICTIONS).exists():
+        return False
+    if integrity.has_cut_predictions(run.folder, len(problem.target_test)):
+        logger.warning("%s lacks rows, so it is written again.", run.folder / run_files.PREDICTIONS)
         return False
     masked = read_json(run.folder / run_files.METRICS).get("masked", {})
-    return set(run.config.masking.at_inference) <= set(masked)
+    is_whole = all(integrity.is_whole_page(run.folder / name) for name in pages)
+    return is_whole and set(run.config.masking.at_inference) <= set(masked)
 
 
 def pinned_revisions(workdir: Path) -> dict[str, str]:

@@ -24,6 +24,6 @@ class Inputs:
 
     def problem(self, config: Config) -> Problem:
         data = dataclasses.replace(config.data, **{x: getattr(DataConfig, x) for x in _LATER})
-        if (key := (data, config.prompt.template)) not in self._problems:
+        if (key := (repr(data), config.prompt.template)) not in self._problems:
             self._problems[key] = load_problem(config, self._tables, self._benchmark)
         return self._problems[key]

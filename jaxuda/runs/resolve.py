@@ -9,6 +9,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from jaxuda.config.freeze import SPANNED_BY, flatten, freeze, is_method_file, override, swept_keys
+from jaxuda.config.limits import check_limits
+from jaxuda.config.options import without_strangers
 from jaxuda.config.schema import KEYS, Config, is_option, keys_that_change
 from jaxuda.config.sweep import runs_of
 from jaxuda.data.loading import PAIRINGS, spell_out_pairs
@@ -34,13 +36,19 @@ def configure(settings: Any, changes: Mapping[str, Any]) -> Config:
     """`settings` with `changes` on top, and with the pairs that a word like `every_pair` means."""
     sides = {key: changes[key] for key in ("data.source", "data.target") if key in changes}
     whole = freeze(override(settings, {k: x for k, x in changes.items() if k not in sides}))
-    if not any(target in PAIRINGS for _, target in whole.sweep.pairs):
-        return freeze(override(settings, changes))
-    return freeze(override(flatten(whole) | {"sweep.pairs": spell_out_pairs(whole)}, sides))
+    if any(target in PAIRINGS for _, target in whole.sweep.pairs):
+        config = freeze(override(flatten(whole) | {"sweep.pairs": spell_out_pairs(whole)}, sides))
+    else:
+        config = freeze(override(settings, changes))
+    if "method" not in changes or not any(map(is_option, [*flatten(config), *config.sweep.grid])):
+        return config
+    check_limits(config)
+    return without_strangers(config, flatten(changes).keys())
 
 
 def resolve_config(config: Config, given: Collection[str], workdir: Path) -> Experiment:
     """`given` has the keys that the user set."""
+    _check_limits(config, workdir)
     config, choices = _resumed(config, given, workdir) or (config, None)
     return Experiment(config, workdir, Inputs(), choices)
 
@@ -72,6 +80,7 @@ def resolve_adapt(
     """
     keys = with_presets(settings)
     found = Experiment(freeze(keys), workdir or Path(), inputs)
+    _check_limits(found.config, workdir)
     if workdir and (begun := _resumed(found.config, given, workdir)):
         return found._replace(config=begun[0], choices=begun[1])
     runs = [run.config for run in runs_of(found.config)]
@@ -95,6 +104,11 @@ def resolve_adapt(
     with locked(workdir) if workdir and weights else contextlib.nullcontext():
         choices = hosts.on_first(choose)
     return found._replace(config=freeze(choices["values"] | keys), choices=choices)
+
+
+def _check_limits(config: Config, workdir: Path | None) -> None:
+    stored = hosts.on_first(_stored, workdir) if workdir else None
+    check_limits(config, stored and freeze(stored[0]))
 
 
 def _resumed(

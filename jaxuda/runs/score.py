@@ -19,7 +19,7 @@ from jaxuda.models.backbone import Backbone
 from jaxuda.reports.embedding_map import Points, draw_map, lay_out
 from jaxuda.reports.plots import as_png
 from jaxuda.reports.run_page import run_page
-from jaxuda.runs.curves import last_curve, own_curves
+from jaxuda.runs.curves import kept_curve, own_curves
 from jaxuda.runs.plan import RunPlan
 from jaxuda.runs.upper_bounds import is_upper_bound
 from jaxuda.system import hosts, run_files
@@ -108,7 +108,7 @@ def finish(
         **{side: s.scores for side, s in (("source", source), ("target", target)) if s.scores},
         **choice,
         **({"masked": masked} if masked else {}),
-        **({"curve": curve} if (curve := last_curve(each[best])) else {}),
+        **({"curve": curve} if (curve := kept_curve(each[best], done[best].trained.stage)) else {}),
         **done[best].trained.details,
         "calibration": {"temperature": predictor.temperature, "rows": len(truth)},
         "data": data,

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from jaxuda.config.freeze import flatten, freeze, override
-from jaxuda.config.schema import OPTIONS, Config, is_option, keys_that_change
+from jaxuda.config.schema import KEYS, OPTIONS, Config, keys_that_change
 from jaxuda.config.sweep import Run, label, runs_of
 from jaxuda.reports import tables
 from jaxuda.reports.markup import as_csv, as_latex, as_markdown
@@ -17,11 +17,12 @@ from jaxuda.reports.scoreboard import SOURCE, TARGET, Arm, Entry, Scoreboard
 from jaxuda.reports.selection import selection_records
 from jaxuda.runs.resolve import reads
 from jaxuda.runs.upper_bounds import is_upper_bound
-from jaxuda.system import run_files
-from jaxuda.system.storage import read_json, write_whole
+from jaxuda.system import integrity, run_files
+from jaxuda.system.storage import write_json, write_whole
 
 logger = logging.getLogger(__name__)
 
+_CONTENTS = ".contents.json"
 _NO_SETTINGS = keys_that_change("freely", "by content", "per job") - {"model.name"} | {"seed"}
 
 
@@ -34,6 +35,7 @@ class _Found(NamedTuple):
     metrics: Mapping[str, Any] = {}
     data: str = ""  # Stands for its source's and its target's rows.
     chosen: Sequence[str] = ()  # The keys that `auto` set.
+    versions: Mapping[str, str] = {}  # Of its method's file and its model.
 
 
 def read_board(*folders: Path, changes: Mapping[str, Any] | None = None) -> Scoreboard:
@@ -64,25 +66,51 @@ def write_report(board: Scoreboard, folder: Path) -> None:
         "chosen.csv": selection_records(board) if board.select else [],
     }
     texts |= {name: as_csv(rows) for name, rows in records.items() if rows}
+    files = {name: text.encode() for name, text in texts.items()} | figures(board)
+    sizes = {name: len(content) for name, content in files.items()}
+    write_json(folder / _CONTENTS, {"sizes": sizes, "whole": False})
     for name in records.keys() - texts.keys():  # An earlier report's would no longer agree.
         (folder / name).unlink(missing_ok=True)
-    for name, text in texts.items():
-        write_whole(folder / name, text.encode())
-    for name, picture in figures(board).items():
-        write_whole(folder / name, picture)
+    for name, content in files.items():
+        write_whole(folder / name, content)
+    is_final = all(entry.status != "unfinished" for entry in board.entries)
+    write_json(
+        folder / _CONTENTS, {"sizes": sizes, "whole": is_final, "entries": len(board.entries)}
+    )
+
+
+def has_whole_report(workdir: Path) -> bool:
+    """Of all its runs, with no file missing or cut short."""
+    folder = workdir / run_files.REPORT
+    if not (folder / _CONTENTS).exists():  # As 0.1.0 left it.
+        return all(
+            (folder / name).exists() for name in ("table.md", "table.tex", "table.csv", "runs.csv")
+        )
+    found = integrity.json_object(folder / _CONTENTS, "sizes", "whole", "entries")
+    if not found or not found["whole"] or found["entries"] != len(read_board(workdir).entries):
+        return False
+    sizes = found["sizes"].items()
+    return all(
+        (folder / x).exists() and len((folder / x).read_bytes()) >= size for x, size in sizes
+    )
 
 
 def _read(run: Run, sweep: Config) -> _Found:
     found = _Found(run, [*sweep.sweep.grid], "unfinished")
-    if not (path := run.folder / run_files.METRICS).exists():
-        has_failed = (run.folder / run_files.FAILURE).exists()
-        return found._replace(status="failed") if has_failed else found
-    # As it ran: a folder may be gathered from runs of several releases.
+    if (run.folder / run_files.FAILURE).exists():
+        found = found._replace(status="failed")
+    if not (run.folder / run_files.CONFIG).exists():
+        return found
     record = run_files.read_record(run.folder)
+    checksums, chosen = dict(record.checksums), record.choices["values"] if record.choices else ()
+    versions = {"file": checksums.pop(run_files.METHOD_CHECKSUM, "")[:8]}
+    versions[f"{record.model_name} revision"] = record.model_revision[:8]
+    found = found._replace(data=repr(checksums), chosen=[*chosen], versions=versions)
+    if not (run.folder / run_files.METRICS).exists():
+        return found
+    # As it ran: a folder may be gathered from runs of several releases.
     run = run._replace(config=dataclasses.replace(run.config, train=record.config.train))
-    data = " ".join(record.checksums[part] for part in ("source_rows", "scored_target_rows"))
-    chosen = [*record.choices["values"]] if record.choices else []
-    return _Found(run, found.fixed, "finished", read_json(path), data, chosen)
+    return found._replace(run=run, status="finished", metrics=integrity.read_metrics(run.folder))
 
 
 def _with_distinct_pairs(folders: Sequence[Sequence[_Found]]) -> Iterator[_Found]:
@@ -102,7 +130,7 @@ def _with_distinct_pairs(folders: Sequence[Sequence[_Found]]) -> Iterator[_Found
 
 def _with_settings(found: Iterator[_Found]) -> list[_Found]:
     """A key in which the runs of one method differ counts as swept, whatever folder each is in."""
-    runs = [(one, flatten(one.run.config)) for one in found]
+    runs = [(one, flatten(one.run.config) | dict(one.versions)) for one in found]
     defaults: dict[str, dict[str, Any]] = defaultdict(dict)
     for one, keys in runs:  # Only a finished run shows its method's defaults.
         defaults[one.run.variant] |= {
@@ -111,7 +139,7 @@ def _with_settings(found: Iterator[_Found]) -> list[_Found]:
             if key not in keys
         }
     runs = [
-        (one, defaults[one.run.variant] | flatten({OPTIONS: one.metrics.get(OPTIONS, {})}) | keys)
+        (one, defaults[one.run.variant] | keys | flatten({OPTIONS: one.metrics.get(OPTIONS, {})}))
         for one, keys in runs
     ]
     values: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
@@ -119,7 +147,7 @@ def _with_settings(found: Iterator[_Found]) -> list[_Found]:
     for one, keys in runs:
         swept[one.run.variant] |= one.run.swept.keys()
         for key in keys.keys() - _NO_SETTINGS - set(one.chosen):
-            if is_option(key) or reads(one.run.config, key):
+            if key not in KEYS or reads(one.run.config, key):
                 values[one.run.variant][key].add(_shown(keys[key]))
     for variant, own in values.items():
         swept[variant] |= {key for key, seen in own.items() if len(seen) > 1}

@@ -43,7 +43,11 @@ def _describe(value: Any) -> Any:
         return value
     if hasattr(value, "__array__"):
         value = np.asarray(value)
-        return [value.dtype.name, value.shape, hashlib.sha256(value.tobytes()).hexdigest()]
+        return [
+            value.dtype.name,
+            value.shape,
+            hashlib.sha256(np.ravel(value).view(np.uint8).data).hexdigest(),
+        ]
     if isinstance(value, tuple | list):
         return [_describe(item) for item in value]
     if isinstance(value, Mapping):

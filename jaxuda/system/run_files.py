@@ -21,6 +21,7 @@ PAGE = "report.html"
 EMBEDDING_MAP = "embeddings.png"
 FAILURE = "failure.json"
 MODEL, REPORT = "model", "report"
+DESCRIPTION, PARAMS = f"{MODEL}/classifier.json", f"{MODEL}/params.safetensors"
 STAGES, CHECKPOINTS, EVENTS = "stages", "checkpoints", "tensorboard"
 METHOD_CHECKSUM = "method_file"
 
@@ -50,7 +51,7 @@ class Record(NamedTuple):
 def write_record(folder: Path, record: Record) -> None:
     versions = {"python": platform.python_version()}
     versions |= {name: _version(name) for name in (*_LIBRARIES, *_READERS)}
-    if (folder / METRICS).exists():  # Those that trained it.
+    if (folder / METRICS).exists() and (folder / CONFIG).exists():  # Those that trained it.
         versions = read_json(folder / CONFIG)["versions"]
     model = {"name": record.model_name, "revision": record.model_revision}
     content = {
@@ -67,7 +68,12 @@ def write_record(folder: Path, record: Record) -> None:
 def read_record(folder: Path) -> Record:
     if not folder.exists():
         raise UsageError(f"{folder} does not exist.")
-    content = read_json(folder / CONFIG) if (folder / CONFIG).is_file() else None
+    try:
+        content = read_json(folder / CONFIG) if (folder / CONFIG).is_file() else None
+    except UsageError as error:
+        raise UsageError(f"{error}. {_remedy(folder)}") from error
+    if content is None and any((folder / name).exists() for name in (DESCRIPTION, STAGES)):
+        raise UsageError(f"{folder / CONFIG} is missing. {_remedy(folder)}")
     if not isinstance(content, dict) or "format_version" not in content:
         raise UsageError(f"{folder} is no run folder: it has no {CONFIG} that jaxuda wrote.")
     if content["format_version"] not in range(1, FORMAT_VERSION + 1):
@@ -77,11 +83,22 @@ def read_record(folder: Path) -> Record:
         )
     try:
         name, revision, files = (content["model"][key] for key in ("name", "revision", "files"))
-        config = freeze(ADDED_KEYS | flatten(content["config"]))
+        keys = ADDED_KEYS | flatten(content["config"])
+        try:
+            freeze({"data.encoding": keys.get("data.encoding", "")})
+        except UsageError:  # 0.1.0 took any name, if no file needed it.
+            keys["data.encoding"] = ""
+        config = freeze(keys)
         checksums = content["data_checksums"]
         return Record(config, name, revision, checksums, content["choices"], files)
     except (KeyError, TypeError, UsageError) as error:
-        raise UsageError(f"{folder / CONFIG} is damaged: {error}") from error
+        raise UsageError(f"{folder / CONFIG} is damaged: {error}. {_remedy(folder)}") from error
+
+
+def _remedy(folder: Path) -> str:
+    if (folder.parent / STAGES).exists():
+        return f"Restore it from a copy, or delete {folder}: its sweep then writes that run again."
+    return "It says what the folder holds, so restore it from a copy, or start in a new folder."
 
 
 def read_finished(folder: Path) -> Record:
@@ -100,6 +117,8 @@ def read_finished(folder: Path) -> Record:
 
 def check_unused(folder: Path) -> None:
     """Other files may be there, but none that a run would write over."""
+    if not (folder / CONFIG).exists() and (folder / DESCRIPTION).exists():
+        raise UsageError(f"{folder / CONFIG} is missing. {_remedy(folder)}")
     files = CONFIG, METRICS, PREDICTIONS, PAGE, EMBEDDING_MAP
     for name in (*files, MODEL, REPORT, STAGES, CHECKPOINTS):
         if (folder / name).exists():

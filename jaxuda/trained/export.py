@@ -12,6 +12,7 @@ import numpy as np
 import safetensors.numpy
 from flax.traverse_util import flatten_dict, unflatten_dict
 
+from jaxuda.data.domains import in_reading_order
 from jaxuda.data.text.codecs import Codec, PromptCodec
 from jaxuda.data.text.tokenizer_files import copy_tokenizer
 from jaxuda.errors import UsageError
@@ -86,7 +87,8 @@ def _fill(folder: Path, saved: Predictor) -> None:
     facts = {"peft": model.peft, "has_head": (folder / hub.EXPORTED_HEAD).exists()}
     example = ["A text to label.", *["Another."] * (len(saved.columns) - 1)]
     template = card.get_template("card.md")
-    text = template.render(description | facts, example=example, metrics=saved.metrics)
+    shown = {"example": example, "listed_labels": in_reading_order(codec.labels)}
+    text = template.render(description | facts | shown, metrics=saved.metrics)
     (folder / "README.md").write_text(text + "\n", encoding="utf-8")
 
 

@@ -17,6 +17,7 @@ from jaxuda.config.schema import Config, PromptConfig
 from jaxuda.config.templates import COLUMN_KEYS
 from jaxuda.data.domains import Text, joined
 from jaxuda.data.files.columns import find_text_columns, read_texts
+from jaxuda.data.files.reading import ReadOptions
 from jaxuda.data.files.tables import Table, as_table, read_options, read_parts
 from jaxuda.data.text.codecs import Codec, PromptCodec
 from jaxuda.errors import UsageError
@@ -29,9 +30,10 @@ from jaxuda.models.pooling import POOLER
 from jaxuda.models.pretrained.embedder import stored_frame, stored_pooling
 from jaxuda.models.pretrained.hub import Pretrained, find_pretrained, is_folder
 from jaxuda.models.pretrained.weight_files import load_params, save_params
-from jaxuda.system import hosts, run_files
-from jaxuda.system.run_files import Record
+from jaxuda.system import hosts, integrity, run_files
+from jaxuda.system.run_files import DESCRIPTION, PARAMS, Record
 from jaxuda.system.storage import read_json, write_json
+from jaxuda.trained.kept_columns import KeptColumns
 from jaxuda.training.backbones import Backbones
 from jaxuda.training.inference import Inferred, infer
 from jaxuda.training.sharding import local_mesh, put_weights, to_host
@@ -40,8 +42,7 @@ from jaxuda.training.stage import Trained
 logger = logging.getLogger(__name__)
 
 _ROWS_AT_ONCE = 8192
-_DESCRIPTION = Path(run_files.MODEL, "classifier.json")
-_PARAMS = Path(run_files.MODEL, "params.safetensors")
+_SCORES_AT_ONCE = 2**22
 
 
 @dataclasses.dataclass
@@ -63,32 +64,80 @@ class Predictor:
         self.labels = self.codec.labels
 
     def infer(self, texts: Sequence[Text], progress: bool, vectors: bool = False) -> Inferred:
+        return self._infer(texts, progress, vectors)[0]
+
+    def _infer(self, texts: Sequence[Text], progress: bool, vectors: bool) -> tuple[Inferred, int]:
+        """And how many of the texts were shortened."""
         if not texts:
-            return Inferred(np.zeros((0, 0)), np.zeros((0, len(self.labels))))
-        trained, examples = self.trained, self.codec.unlabelled(texts)
+            return Inferred(np.zeros((0, 0)), np.zeros((0, len(self.labels)))), 0
+        trained, codec, parts, shortened = self.trained, self.codec, [], 0
         model = trained.model, self.backbone.frozen, trained.params
-        found = infer(*model, examples, self.mesh, "predicting" * progress, keep_features=vectors)
-        return found._replace(scores=found.scores + np.array(trained.offsets or 0, np.float32))
+        # A prompt's examples each have the answers of every class.
+        size = max(1, _SCORES_AT_ONCE // len(self.labels))
+        for start in range(0, len(texts), size):
+            some = texts[start : start + size]
+            inputs, title = codec.inputs(some), "predicting" * progress
+            examples = codec.unlabelled(some, tokens=inputs.tokens)
+            parts.append(infer(*model, examples, self.mesh, title, keep_features=vectors))
+            shortened += int(inputs.counts[:, 0].sum())
+        features, scores = map(np.concatenate, zip(*parts, strict=True))
+        return Inferred(features, scores + np.array(trained.offsets or 0, np.float32)), shortened
 
     def probabilities(self, table: Any, progress: bool) -> np.ndarray:
-        data, columns = self.record.config.data, self.columns
-        places, reading = [*columns, data.label_column], read_options(data, columns)
-        [texts] = _texts_of([as_table(table, "the input", places, reading)], columns, guess=True)
-        return probabilities(self.infer(texts, progress).scores, self.temperature)
+        reading = self._reading(self.columns, {})
+        places = [*self.columns, self.record.config.data.label_column]
+        whole = as_table(table, "the input", places, reading)
+        parts = [whole.each[0]._replace(notes=whole.notes), *whole.each[1:]]
+        return np.concatenate([x for _, x in self._predict(parts, self.columns, True, progress)])
 
     def predict_in_parts(
-        self, place: str, changes: Mapping[str, str], threshold: float | None
+        self, place: str, changes: Mapping[str, str], threshold: float | None, keep: str = ""
     ) -> Iterator[pd.DataFrame]:
         """The predictions for a file of any size. `changes` has new values of `READING_KEYS`."""
-        config = self.record.config
-        columns = _renamed(self.columns, config, changes)
-        reading = read_options(freeze(override(config, changes)).data, columns)
-        parts, done = read_parts(place, reading, _ROWS_AT_ONCE), 0
-        for texts in _texts_of(parts, columns, guess=not changes.keys() & set(COLUMN_KEYS)):
-            found = probabilities(self.infer(texts, False).scores, self.temperature)
-            yield predictions_table(found, self.labels, threshold, done)
-            done += len(texts)
+        columns, kept = _renamed(self.columns, self.record.config, changes), KeptColumns(keep)
+        parts, done = read_parts(place, self._reading(columns, changes), _ROWS_AT_ONCE), 0
+        guess, told = not changes.keys() & set(COLUMN_KEYS), 0
+        for part, found in self._predict(parts, columns, guess, False):
+            yield kept.beside(predictions_table(found, self.labels, threshold, done), part)
+            done += len(found)
+            if done >= told + _ROWS_AT_ONCE:
+                logger.info("Predicted %d rows.", told := done)
+        if done > told or not done:
             logger.info("Predicted %d rows.", done)
+
+    def _reading(self, columns: Sequence[str], changes: Mapping[str, str]) -> ReadOptions:
+        """A model of 0.1.0 loses no rows of a new input either."""
+        keys = {"data.detect_format": True, **changes}
+        return read_options(freeze(override(self.record.config, keys)).data, columns)
+
+    def _predict(
+        self, parts: Iterable[Table], wanted: Sequence[str], guess: bool, progress: bool
+    ) -> Iterator[tuple[Table, np.ndarray]]:
+        """Each part that has rows, or else one that has none, with its probabilities."""
+        columns: Sequence[str] = ()
+        rows = empty = shortened = 0
+        for part in parts:
+            notes = list(part.notes)
+            if part.rows and part.first_row == 1:  # Each file of a folder may name its own.
+                columns = find_text_columns(part, wanted, guess, notes)
+            for note in notes:
+                logger.warning("%s", note)
+            if part.rows:
+                texts = read_texts(part, columns)
+                found, cut = self._infer(texts, progress, False)
+                rows, shortened = rows + len(texts), shortened + cut
+                empty += sum(not joined(text).strip() for text in texts)
+                yield part, probabilities(found.scores, self.temperature)
+        if not rows:
+            find_text_columns(part, wanted, guess, [])
+            yield part, np.zeros((0, len(self.labels)))
+        if empty:
+            logger.warning("%d of %d texts are empty or missing.", empty, rows)
+        if shortened:
+            logger.warning(
+                "%d of %d texts (%.3g%%) were shortened to the model's %d tokens, from their ends.",
+                *(shortened, rows, 100 * shortened / rows, self.codec.max_length),
+            )
 
     def write(self, folder: Path) -> None:
         """Finishes a folder that has its `config.json`. docs/run-folder.md has the format."""
@@ -102,8 +151,10 @@ class Predictor:
         if isinstance(model, HeadModel):
             description["ensemble"] = dataclasses.asdict(model.ensemble)
             description |= {"pooling": dataclasses.asdict(model.pooling), "head": model.head}
-        hosts.on_first(write_json, folder / _DESCRIPTION, description)
-        hosts.on_first(save_params, folder / _PARAMS, to_host(self.trained.params))
+        checksums = hosts.on_first(save_params, folder / PARAMS, to_host(self.trained.params))
+        hosts.on_first(
+            write_json, folder / DESCRIPTION, description | {integrity.CHECKSUMS: checksums}
+        )
         hosts.on_first(write_json, folder / run_files.METRICS, self.metrics)
 
 
@@ -112,6 +163,8 @@ def read_predictor(
 ) -> Predictor:
     """`model` says where the backbone is now. `backbones` may have loaded it already."""
     record, backbones = run_files.read_finished(folder), backbones or Backbones()
+    if path := integrity.model_damage(folder):
+        raise integrity.damaged(path)
     files, mesh = _find_backbone(record, model, backbones), local_mesh(record.config.mesh)
     options = dataclasses.replace(record.config.model, pooling=POOLER)  # The run has its own.
     abstract = abstract_backbone(files, options, mesh.devices.flat[0].platform)
@@ -120,7 +173,7 @@ def read_predictor(
 
 
 def predictor_in(folder: Path, backbone: Backbone, mesh: Mesh, record: Record) -> Predictor:
-    described, options = read_json(folder / _DESCRIPTION), record.config.model
+    described, options = read_json(folder / DESCRIPTION), record.config.model
     if options.attention == "fused":  # This device may be of another kind.
         options = dataclasses.replace(options, attention="auto")
     prompt, platform = PromptConfig(**described.get("prompt", {})), jax.default_backend()
@@ -129,7 +182,7 @@ def predictor_in(folder: Path, backbone: Backbone, mesh: Mesh, record: Record) -
     config = dataclasses.replace(record.config, model=options, prompt=prompt)
     frame = stored_frame(described) if "frame" in described else None  # 0.1.0 wrote none.
     model, codec = build_classifier(backbone, config, described["labels"], False, platform, frame)
-    params = load_params(folder / _PARAMS)
+    params = load_params(folder / PARAMS)
     if isinstance(model, HeadModel):
         heads = described["ensemble"]
         ensemble = Ensemble(tuple(heads["encoders"]), tuple(heads["weights"]), heads["majority"])
@@ -137,26 +190,11 @@ def predictor_in(folder: Path, backbone: Backbone, mesh: Mesh, record: Record) -
         model = dataclasses.replace(model, ensemble=ensemble, **form)
     # A missing vector would count as untrained, and give wrong answers without a word.
     if jax.tree.map(np.shape, params) != jax.tree.map(np.shape, model.init(backbone.frozen, 0)):
-        raise UsageError(f"The parameters in {folder / _PARAMS} do not fit {backbone.name}.")
+        raise UsageError(f"The parameters in {folder / PARAMS} do not fit {backbone.name}.")
     trained = Trained(model, params, offsets=tuple(described["offsets"]))
     reading = tuple(described["columns"]), described["temperature"]
     metrics = read_json(folder / run_files.METRICS)
     return Predictor(backbone, mesh, record, codec, trained, *reading, metrics)
-
-
-def _texts_of(
-    parts: Iterable[Table], wanted: Sequence[str], guess: bool
-) -> Iterator[tuple[Text, ...]]:
-    columns: Sequence[str] = ()
-    for part in parts:
-        notes = list(part.notes)
-        columns = columns or find_text_columns(part, wanted, guess, notes)
-        texts = read_texts(part, columns)
-        if empty := sum(not joined(text).strip() for text in texts):
-            notes.append(f"{part.name}: {empty} of {len(texts)} texts are empty or missing.")
-        for note in notes:
-            logger.warning("%s", note)
-        yield texts
 
 
 def _renamed(columns: Sequence[str], config: Config, changes: Mapping[str, str]) -> list[str]:

@@ -3,10 +3,16 @@
 A stack is saved as a whole, so its stages resume at one step and, if they still fit, together.
 """
 
+import contextlib
+import errno
+import functools
 import glob
+import logging
 import operator
+import os
 import threading
-from collections.abc import Sequence
+import traceback
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,13 +24,15 @@ from jax.sharding import Mesh
 from jaxuda.errors import DivergedError, UsageError
 from jaxuda.models.peft import Params
 from jaxuda.models.pretrained.weight_files import load_params, save_params
-from jaxuda.system import hosts, workers
+from jaxuda.system import hosts, integrity, workers
 from jaxuda.system.fingerprint import fingerprint
 from jaxuda.system.storage import is_remote, read_json, remove_tree, write_json
 from jaxuda.training.inference import Inferred
 from jaxuda.training.sharding import put_stacked
 from jaxuda.training.stage import Result, Stage
 from jaxuda.training.step import State
+
+logger = logging.getLogger(__name__)
 
 _MEMBERS = "stages.json"
 # Orbax numbers its operations for the whole process, so workers take turns with it.
@@ -39,11 +47,45 @@ class Restored(NamedTuple):
 
 def started_stacks(root: Path) -> list[list[str]]:
     """The fingerprints of each stack that has a whole checkpoint under `root`, smallest first."""
+    found = []
     with _TURN:
-        paths = (
-            p for p in sorted(root.glob(f"*/{_MEMBERS}")) if ocp.utils.checkpoint_steps(p.parent)
-        )
-        return sorted(map(read_json, paths), key=len)
+        for folder in sorted(root.glob("*")):
+            if not (folder.is_dir() and ocp.utils.checkpoint_steps(folder)):
+                continue
+            try:
+                members = read_json(folder / _MEMBERS)
+            except UsageError:
+                members = None
+            if isinstance(members, list) and fingerprint(members) == folder.name:
+                found.append(members)
+            else:
+                _warn_once(folder / _MEMBERS, "its stages may start again")
+    return sorted(found, key=len)
+
+
+@functools.cache
+def _warn_once(path: Path, outcome: str) -> None:
+    logger.warning("%s is missing or damaged, so %s.", path, outcome)
+
+
+@contextlib.contextmanager
+def _writing(folder: Path) -> Iterator[None]:
+    """Orbax and TensorStore raise many kinds, and some only at the next save."""
+    try:
+        with _TURN:
+            yield
+    except jax.errors.JaxRuntimeError:  # The devices' or another host's, and not the files'.
+        raise
+    except Exception as error:
+        if hosts.several():  # This host must exit as a failed one.
+            raise
+        causes = (os.strerror(code) for code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG))
+        whole = "".join(traceback.format_exception(error))
+        cause = next((x for x in causes if x in whole), f"{type(error).__name__}: {error}"[:200])
+        raise UsageError(
+            f"Cannot write a checkpoint in {folder}: {' '.join(cause.split())}. "
+            "The same command resumes once that is fixed."
+        ) from error
 
 
 def _stack_folder(root: Path, members: Sequence[str]) -> Path:
@@ -68,14 +110,14 @@ class Checkpoints:
             "state": ocp.StandardCheckpointHandler(use_ocdbt=not glob.has_magic(str(folder))),
             "notes": ocp.JsonCheckpointHandler(),
         }
-        with _TURN:
+        with self._reading(folder):
             self._manager = ocp.CheckpointManager(folder, options=options, item_handlers=handlers)
 
     def save(self, step: int, state: State, notes: dict[str, Any]) -> None:
         items = ocp.args.Composite(
             state=ocp.args.StandardSave(_changing(state)), notes=ocp.args.JsonSave(notes)
         )
-        with _TURN:
+        with _writing(self._folder):
             self._manager.save(step, args=items, force=True)
             if workers.is_worker():  # The others use the cores meanwhile.
                 self._manager.wait_until_finished()
@@ -107,19 +149,25 @@ class Checkpoints:
         step = self._manager.latest_step()
         # Not strict: on another mesh a stack may end in more or fewer spare places.
         state = ocp.args.StandardRestore(shapes, strict=False)
-        try:
+        with self._reading(self.latest()):
             items = ocp.args.Composite(state=state, notes=ocp.args.JsonRestore())
+            restored = self._manager.restore(step, args=items)
+        return step, restored["state"], restored["notes"]
+
+    @staticmethod
+    @contextlib.contextmanager
+    def _reading(folder: Path | None) -> Iterator[None]:
+        try:
             with _TURN:
-                restored = self._manager.restore(step, args=items)
+                yield
         except jax.errors.JaxRuntimeError:  # The devices' or another host's, and not the files'.
             raise
         except Exception as error:  # Orbax and TensorStore raise many kinds.
             raise UsageError(
-                f"The checkpoint {self.latest()} is damaged or out of reach "
+                f"The checkpoint {folder} is damaged or out of reach "
                 f"({type(error).__name__}). If it is damaged, delete that folder, and its stage "
                 "will start again."
             ) from error
-        return step, restored["state"], restored["notes"]
 
     def latest(self) -> Path | None:
         step = self._manager.latest_step()
@@ -127,7 +175,7 @@ class Checkpoints:
 
     def close(self) -> None:
         """Waits for a save that is under way."""
-        with _TURN:
+        with _writing(self._folder):
             self._manager.close()
 
 
@@ -148,11 +196,28 @@ _SUMMARY = "stage.json"  # Written last: it marks the stage as ended.
 class Results:
     def __init__(self, root: Path) -> None:
         self._root = root
+        self._whole: dict[str, dict[str, Any]] = {}  # Checking reads every array.
 
     def summaries(self, fingerprints: list[str]) -> dict[str, dict[str, Any]]:
-        """Of those that have ended."""
-        paths = {name: self._root / name / _SUMMARY for name in fingerprints}
-        return {name: read_json(path) for name, path in paths.items() if path.exists()}
+        """Of those that have ended, and whose files are whole."""
+        for name in fingerprints:
+            if name not in self._whole and (summary := self._read_summary(self._root / name)):
+                self._whole[name] = summary
+        return {name: self._whole[name] for name in fingerprints if name in self._whole}
+
+    def _read_summary(self, folder: Path) -> dict[str, Any] | None:
+        if not (folder / _SUMMARY).exists():
+            return None
+        summary, damage = integrity.json_object(folder / _SUMMARY) or {}, [folder / _SUMMARY]
+        if "failure" in summary:
+            return summary
+        if summary.keys() >= {"name", "steps"}:
+            checksums = summary.pop(integrity.CHECKSUMS, {})
+            paths = (folder / name for name in {_PARAMS, _OUTPUTS, *checksums})
+            damage = [path for path in paths if not integrity.has_whole_arrays(path, checksums)]
+        for path in damage:
+            _warn_once(path, "its stage trains again")
+        return None if damage else summary
 
     def outcome(self, stage: Stage, summary: dict[str, Any]) -> Result | DivergedError:
         if "failure" in summary:
@@ -185,11 +250,19 @@ class Results:
         state: Any = None,
     ) -> None:
         folder = self._root / name
-        save_params(folder / _PARAMS, params)
-        save_params(folder / _OUTPUTS, {name: x._asdict() for name, x in outputs.items()})
-        if leaves := jax.tree.leaves(state):
-            save_params(folder / _STATE, {str(index): x for index, x in enumerate(leaves)})
-        write_json(folder / _SUMMARY, summary)
+        (folder / _SUMMARY).unlink(missing_ok=True)  # That of files which were damaged.
+        checksums = save_params(folder / _PARAMS, params)
+        checksums |= save_params(
+            folder / _OUTPUTS, {name: x._asdict() for name, x in outputs.items()}
+        )
+        # safetensors reads back only NumPy's own types, and so no bfloat16.
+        if leaves := [
+            x.astype(np.float32) if x.dtype.kind == "V" else x for x in jax.tree.leaves(state)
+        ]:
+            checksums |= save_params(
+                folder / _STATE, {str(index): x for index, x in enumerate(leaves)}
+            )
+        write_json(folder / _SUMMARY, summary | {integrity.CHECKSUMS: checksums})
 
     def save_failure(self, name: str, message: str) -> None:
         """So that a sweep that grows does not train it again, to the same end."""

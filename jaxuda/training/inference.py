@@ -1,6 +1,7 @@
 """Runs a trained model over any number of examples, packed and split across the devices."""
 
 import functools
+import math
 import time
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -20,6 +21,7 @@ from jaxuda.system.progress import pace, progress_bar
 from jaxuda.training.sharding import compiler_options, put_batch, put_weights, replicated
 
 _TOKENS_A_CALL = {"cpu": 1024, "other": 8192}  # For each device.
+_MOST_ANSWER_TOKENS = 256  # Of one example.
 _PLANNED_AT_ONCE = 2048  # First-fit is quadratic.
 
 
@@ -52,20 +54,32 @@ def infer(
     It is not `stoppable` where a stage's steps would be lost with it.
     """
     frozen, params = put_weights((frozen, params), mesh)
-    order, parts = [], []
+    # With many classes, a prompt's answers would make a row as wide as all of them.
+    size = examples.choices
+    if examples.longest()[1] > _MOST_ANSWER_TOKENS:
+        size = max(1, _MOST_ANSWER_TOKENS // int(examples.answers.lengths.max()))
+    groups = math.ceil(examples.choices / size)
+    given = examples.in_groups(size) if groups > 1 else examples
+    features = scores = np.empty((0, 0))
     with progress_bar(title, 0, len(examples), bool(title)) as show:
         started, done = time.perf_counter(), 0
-        for indices, batch in _batches(examples, mesh):
+        for indices, batch in _batches(given, mesh):
             if stoppable and workers.is_asked_to_stop():
                 raise workers.Stopped
-            features, scores = jax.device_get(_predictor(model, mesh)(frozen, params, batch))
-            kept = features if keep_features else features[:, :0]
-            parts.append((kept[: len(indices)].copy(), scores[: len(indices)].copy()))
-            order.append(indices)
+            vectors, own = jax.device_get(_predictor(model, mesh)(frozen, params, batch))
+            if not done:
+                features = np.empty(
+                    (len(examples), vectors.shape[1] * keep_features), vectors.dtype
+                )
+                scores = np.empty((len(given), own.shape[1]), own.dtype)
+            features[indices // groups] = vectors[: len(indices), : features.shape[1]]
+            scores[indices] = own[: len(indices)]
             done += len(indices)
-            show(done, pace(done, len(examples) - done, time.perf_counter() - started, "texts"))
-    places = np.argsort(np.concatenate(order))
-    return Inferred(*(np.concatenate(column)[places] for column in zip(*parts, strict=True)))
+            texts, seconds = math.ceil(done / groups), time.perf_counter() - started
+            show(texts, pace(texts, len(examples) - texts, seconds, "texts"))
+    return Inferred(
+        features, scores.reshape(len(examples), -1)[:, : examples.choices] if groups > 1 else scores
+    )
 
 
 def _batches(examples: Examples, mesh: Mesh) -> Iterator[tuple[np.ndarray, Packed[Array]]]:

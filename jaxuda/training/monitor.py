@@ -2,73 +2,26 @@
 
 import contextlib
 import copy
-import logging
-import tempfile
 import time
 from collections import deque
-from collections.abc import Iterator, Sequence
-from concurrent import futures
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 from jaxtyping import Int
-from tensorboardX import SummaryWriter
 
 from jaxuda.config.schema import TrainConfig
 from jaxuda.system import hosts
+from jaxuda.system.events import Events
 from jaxuda.system.progress import Show, pace, progress_bar
-from jaxuda.system.storage import is_remote, remove_tree, write_whole
 from jaxuda.training.sharding import to_every_host
 from jaxuda.training.stacking import Stack
 from jaxuda.training.step import DIVERGED, Metrics
 
-logger = logging.getLogger(__name__)
-
-_COPIES_AT_ONCE = 8
 _CURVE_POINTS = 50
 _IN_FLIGHT = 2  # Calls: enough to keep a device busy, and few enough to answer a signal soon.
-
-
-class Events:
-    """TensorBoard's files. A bucket cannot append, so it gets a copy of them at each `upload`."""
-
-    def __init__(self, folder: Path, names: Sequence[str], step: int) -> None:
-        """With a subfolder of each name, from `step` on."""
-        self._folder = folder
-        self._local = local = Path(tempfile.mkdtemp()) if is_remote(folder) else folder
-        self._threads = futures.ThreadPoolExecutor(_COPIES_AT_ONCE, "jaxuda-events")
-        self._copies: list[futures.Future[None]] = []
-        # `purge_step` hides the steps that a killed process logged after its last save.
-        self.writers = [
-            SummaryWriter(str(local / name), purge_step=step + 1, flush_secs=10) for name in names
-        ]
-
-    def add(self, run: int, values: dict[str, float], step: int) -> None:
-        if self.writers:
-            for name, value in values.items():
-                self.writers[run].add_scalar(name, value, step)
-
-    def upload(self) -> None:
-        """Starts a copy in the background, unless one is still under way."""
-        if self._local is not self._folder and all(copy.done() for copy in self._copies):
-            self._copies = [self._threads.submit(self._copy, x) for x in self._local.glob("*/*")]
-
-    def close(self) -> None:
-        for writer in self.writers:
-            writer.close()
-        futures.wait(self._copies)
-        self.upload()
-        self._threads.shutdown()
-        if self._local is not self._folder:
-            remove_tree(self._local)
-
-    def _copy(self, path: Path) -> None:
-        try:
-            write_whole(self._folder / path.parent.name / path.name, path.read_bytes())
-        except Exception as error:  # Of any kind: curves are not worth a job.
-            logger.warning("TensorBoard's events were not copied: %s", error)
 
 
 class Monitor:

@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import jax
 import numpy as np
@@ -56,7 +57,7 @@ def shape_of(stage: Stage) -> Hashable:
     if not stage.model.shared_dropout:
         streams |= {(name, one.layouts[0].widths) for name, one in demands_of(stage).items()}
     leaves, tree = jax.tree.flatten((stage.options, stage.schedule, stage.extra))
-    options: Any = tree, tuple(map(np.shape, leaves))
+    options: Any = tree, tuple((np.shape(x), np.asarray(x).dtype.kind) for x in leaves)
     if stage.state is not None:
         leaves, tree = jax.tree.flatten(stage.state)
         options = (

@@ -206,6 +206,8 @@ class Trained:
     params: Params
     details: dict[str, Any] = field(default_factory=dict)
     offsets: tuple[float, ...] = ()  # Added to the classes' scores.
+    # The fingerprint of the stage whose model it is: empty if of none, and None for the last.
+    stage: str | None = None
 
 
 # A method: it yields stages that can train side by side, and is sent their results in order.

@@ -23,4 +23,4 @@ def test_the_docs_list_the_keys_that_may_change_on_a_resume():
 
 def test_the_docs_say_how_the_release_behaved():
     for key, value in ADDED_KEYS.items():
-        assert value in (None, "") or f"`{key}={str(value).lower()}`" in PAGE
+        assert value in (None, "", {}) or f"`{key}={str(value).lower()}`" in PAGE

@@ -98,3 +98,13 @@ def test_pairs_of_one_name_are_one_only_if_their_rows_are(
     _, _, notes = command("report", "--workdir", first, "--workdir", second)
     assert list(pd.read_csv("jaxuda-report/runs.csv").pair.unique()) == pairs
     assert ("4 runs repeat" in notes) == (not rows)
+
+
+def test_two_versions_of_a_methods_file_are_two_lines(command, tmp_path):
+    for name in "ab":
+        for path in write(tmp_path / name, SWEEP | {RATE: 0.1}).glob("*/config.json"):
+            path.write_text(
+                path.read_text().replace('"source_rows"', f'"method_file": "{name}", "source_rows"')
+            )
+    printed = command("report", "--workdir", *tmp_path.iterdir(), "--output", tmp_path / "out")[1]
+    assert ("mmd, file=a" in printed, "mmd, file=b" in printed) == (True, True)

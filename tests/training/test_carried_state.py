@@ -93,6 +93,7 @@ def noting_loss(model, batches, options, progress):
 @pytest.mark.parametrize("microbatches", [1, 11])
 def test_a_loss_reads_the_state_that_it_last_returned(backbone, tmp_path, microbatches):
     state = {"first": StartParams(), "last": StartParams(), "calls": 0, "same": False, "moved": 0.0}
+    state["short"] = np.full(2, 1.5, jax.numpy.bfloat16)
     schedule = Schedule(3, 0.01, 0, 1.0, microbatches=microbatches)
     noting = dataclasses.replace(stage(backbone), loss=noting_loss, state=state, schedule=schedule)
     [result] = train(tmp_path, backbone, [noting])
@@ -101,6 +102,7 @@ def test_a_loss_reads_the_state_that_it_last_returned(backbone, tmp_path, microb
         np.testing.assert_array_equal, found["first"], backbone.model.init(backbone.frozen, 0)
     )
     assert (found["calls"], found["same"], found["moved"] > 0) == (3 * microbatches, True, True)
+    assert (found["short"].dtype, found["short"][0]) == (jax.numpy.bfloat16, 1.5)
     # Adam moves each parameter by about the learning rate, which ends at a third of its peak.
     last_step = jax.tree.map(lambda a, b: np.abs(a - b).max(), found["last"], result.params)
     assert 0.001 < max(jax.tree.leaves(last_step)) < 0.004

@@ -21,3 +21,25 @@ def test_every_row_is_scored_once_and_in_order(backbone, monkeypatch, count, cho
 
     unpacked = fill_rows(examples, [[i] for i in range(count)], Widths(*examples.longest()), count)
     np.testing.assert_allclose(ours, jax.jit(model)(backbone.frozen, params, unpacked).scores, 1e-5)
+
+
+def test_a_row_is_no_wider_for_more_classes(backbone, monkeypatch):
+    shapes, predictor = [], inference._predictor
+    monkeypatch.setattr(
+        inference,
+        "_predictor",
+        lambda *x: lambda *y: shapes.append(y[2].answers.shape) or predictor(*x)(*y),
+    )
+    model, params = backbone.model, tiny.trained_params(backbone.model, backbone.frozen)
+    sizes = []
+    for choices in (500, 101):
+        examples = tiny.random_examples(3, choices=choices, longest=20)
+        ours = inference.infer(
+            model, backbone.frozen, params, examples, make_mesh(jax.devices()[:1])
+        )
+        sizes.append(max(map(np.prod, shapes)))
+    assert (max(width for _, width in shapes) <= 256, sizes[0] <= 1024) == (True, True)
+    unpacked = fill_rows(examples, [[0], [1], [2]], Widths(*examples.longest()), 3)
+    whole = jax.jit(model)(backbone.frozen, params, unpacked)
+    np.testing.assert_allclose(ours.scores, whole.scores, 1e-5)
+    np.testing.assert_allclose(ours.features, whole.features, atol=1e-5)

@@ -2,6 +2,7 @@
 
 import importlib.util
 import logging
+import math
 import os
 import re
 from typing import Any, NamedTuple
@@ -10,6 +11,7 @@ from jaxuda.errors import UsageError, unknown
 from jaxuda.system.allocator import GPU_MEMORY_SHARE
 
 _GIB = 2**30
+_MOST_CHIPS = 65_536
 _MOST_CARDS = 1024
 
 # A chip's memory, less what the runtime keeps for itself, and whether its two cores act as one.
@@ -86,6 +88,8 @@ def describe_topology(name: str) -> Topology:
     if kind in _CARDS and size.isdecimal() and 1 <= int(size) <= _MOST_CARDS:
         return _gpus(name, kind, int(size))
     if kind in _CHIPS and re.fullmatch(r"\d+(x\d+){1,2}", size):
+        if math.prod(map(int, size.split("x"))) > _MOST_CHIPS:
+            raise UsageError(f"{name} has over {_MOST_CHIPS:,} chips, which is the limit.")
         return _tpu_slice(name, *_CHIPS[kind])
     raise UsageError(f"A topology is written like h100:8, v5e:4x4 or v4:2x2x4, and not {name!r}.")
 

@@ -1,16 +1,19 @@
 """Tokenised examples, and the corpora that training draws them from."""
 
+import array
 import dataclasses
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import chain
 from typing import Protocol
 
 import numpy as np
 from jaxtyping import Float, Int
 
 from jaxuda.system.fingerprint import identity
+
+_TAKEN_AT_ONCE = 2**16
 
 
 @identity("Ragged")
@@ -20,9 +23,12 @@ class Ragged:
     lengths: Int[np.ndarray, "sequences"]
 
     @classmethod
-    def of(cls, sequences: Sequence[Sequence[int]]) -> "Ragged":
-        lengths = np.array([len(sequence) for sequence in sequences], np.int64)
-        return cls(np.fromiter(chain.from_iterable(sequences), np.int32), lengths)
+    def of(cls, sequences: Iterable[Sequence[int]]) -> "Ragged":
+        tokens, lengths = array.array("i"), array.array("q")
+        for sequence in sequences:
+            tokens.extend(sequence)
+            lengths.append(len(sequence))
+        return cls(np.array(tokens, np.int32), np.array(lengths, np.int64))
 
     @classmethod
     def join(cls, parts: Iterable["Ragged"]) -> "Ragged":
@@ -54,6 +60,9 @@ class Ragged:
         return np.arange(len(self.tokens)) - np.repeat(self.starts, self.lengths)
 
     def take(self, indices: Int[np.ndarray, "chosen"]) -> "Ragged":
+        if len(indices) > _TAKEN_AT_ONCE:  # The places would be four times the tokens' size.
+            starts = range(0, len(indices), _TAKEN_AT_ONCE)
+            return Ragged.join(self.take(indices[x : x + _TAKEN_AT_ONCE]) for x in starts)
         lengths = self.lengths[indices]
         places = np.repeat(self.starts[indices] - (np.cumsum(lengths) - lengths), lengths)
         places += np.arange(len(places))
@@ -112,7 +121,7 @@ class Examples:
 
     def take(self, indices: Int[np.ndarray, "chosen"]) -> "Examples":
         answers = (indices[:, None] * self.choices + np.arange(self.choices)).ravel()
-        values = {name: array[indices] for name, array in self.values.items()}
+        values = {name: x[indices] for name, x in self.values.items()}
         return Examples(self.inputs.take(indices), self.answers.take(answers), self.choices, values)
 
     def with_values(self, **values: np.ndarray) -> "Examples":
@@ -120,6 +129,13 @@ class Examples:
 
     def draw(self, indices: Int[np.ndarray, "drawn"], rng: np.random.Generator) -> "Examples":
         return self.take(indices)
+
+    def in_groups(self, size: int) -> "Examples":
+        """Each example once for each `size` of its answers. Copies of the last fill its last."""
+        groups, each = math.ceil(self.choices / size), np.arange(len(self))
+        within = np.minimum(np.arange(groups * size), self.choices - 1)
+        answers = self.answers.take((each[:, None] * self.choices + within).ravel())
+        return Examples(self.inputs.take(each.repeat(groups)), answers, size)
 
     def longest(self) -> tuple[int, int]:
         inputs, answers = self.lengths.max(axis=0).tolist()

@@ -54,15 +54,20 @@ def plan_rows(lengths: Int[np.ndarray, "examples 2"], widths: Widths, wanted: in
     spaces: list[list[int]] = []
     sizes = lengths.tolist()
     order = sorted(range(len(sizes)), key=sizes.__getitem__, reverse=True)
+    index, last = 0, None
     for example in order:
-        inputs, answers = sizes[example]
-        for row, space in zip(rows, spaces, strict=True):
+        inputs, answers = size = sizes[example]
+        # The rows that an equal example has just passed over have no room for this one either.
+        first, last = index if size == last else 0, size
+        for index in range(first, len(rows)):
+            space = spaces[index]
             if inputs <= space[0] and answers <= space[1]:
-                row.append(example)
+                rows[index].append(example)
                 space[0] -= inputs
                 space[1] -= answers
                 break
         else:
+            index = len(rows)
             rows.append([example])
             spaces.append([widths.inputs - inputs, widths.answers - answers])
     if 0 < wanted < len(rows) and len(sizes) <= _SEARCHED // 10:

@@ -7,14 +7,14 @@ from pathlib import Path
 
 from jaxuda.config.schema import DataConfig
 from jaxuda.data.domains import Domain, pool
-from jaxuda.data.files.formats import is_table
+from jaxuda.data.files.places import table_name
 from jaxuda.data.files.tables import Table, read_options, read_table
-from jaxuda.data.files.to_problem import check_classes, read_sources, read_target, read_test
-from jaxuda.data.problem import Problem, hold_out
+from jaxuda.data.files.to_problem import DomainReader
+from jaxuda.data.problem import Problem, class_names, hold_out
 from jaxuda.errors import UsageError
 
 TRAIN, TEST, UNLABELLED = "train", "test", "unlabelled"
-_SPLIT = re.compile(r"(?:^|[\W_])(train|test|unlabel)(?:ing|l?ed)?$")
+_SPLIT = re.compile(r"(?:^|[\W_])(train|test|unlabel)(?:ing|l?ed)?$", re.IGNORECASE)
 _LAYOUT = (
     "A benchmark's folder has a file for each domain, or a folder for each with train, test and "
     "unlabelled files, such as books/train.csv."
@@ -29,31 +29,25 @@ class FolderBenchmark:
         self._tables: dict[object, Table] = {}
         self._unused: list[str] = []
         for path in _entries(folder):
-            name = path.name if path.is_dir() else path.stem
-            if not (files := self._splits(path) if path.is_dir() else self._whole(path)):
-                continue
-            if name in self._files:
-                raise UsageError(f"{folder} has the domain {name} twice. Keep one.")
-            self._files[name] = files
+            name = path.name if path.is_dir() else table_name(path) or ""
+            if path.is_dir():
+                for inner in _entries(path):
+                    self._add(name, _split_of(table_name(inner) or "")[1], inner)
+            elif not path.suffix or name.casefold() in ("", "readme", "license"):
+                self._unused.append(str(path))
+            else:
+                domain, split = _split_of(name)
+                self._add(domain, split or TRAIN, path)
         if len(self._files) < 2:
             raise UsageError(f"{folder} has fewer than two domains. {_LAYOUT}")
         self.domains = tuple(self._files)
         self.sources = tuple(name for name, files in self._files.items() if TRAIN in files)
 
-    def _whole(self, path: Path) -> dict[str, Path]:
-        if is_table(path) and path.stem.casefold() not in ("readme", "license", "licence"):
-            return {TRAIN: path}
-        self._unused.append(str(path))
-        return {}
-
-    def _splits(self, folder: Path) -> dict[str, Path]:
-        files: dict[str, Path] = {}
-        for path in _entries(folder):
-            if not (is_table(path) and (named := _SPLIT.search(path.stem.casefold()))):
-                self._unused.append(str(path))
-            elif (other := files.setdefault(named[1].replace("unlabel", UNLABELLED), path)) != path:
-                raise UsageError(f"{other} and {path} are the same split. Keep one.")
-        return files
+    def _add(self, domain: str, split: str, path: Path) -> None:
+        if not (domain and split):
+            self._unused.append(str(path))
+        elif (other := self._files.setdefault(domain, {}).setdefault(split, path)) != path:
+            raise UsageError(f"{other} and {path} are the same split of {domain}. Keep one.")
 
     def load(self, config: DataConfig, columns: tuple[str, ...]) -> Problem:
         """A target's train and unlabelled texts are adapted to, and its test file is scored."""
@@ -71,12 +65,15 @@ class FolderBenchmark:
                 self._tables[key] = read_table(path, reading)
             return self._tables[key]
 
-        found = read_sources([table(name, TRAIN) for name in config.source], columns, config, notes)
+        used = [(name, x) for name in config.source for x in self._files[name] if x != UNLABELLED]
+        used += [(config.target, split) for split in self._files[config.target]]
+        reader = DomainReader(config, columns, [table(*one) for one in used])
+        found = reader.sources([table(name, TRAIN) for name in config.source])
         sources = dict(zip(config.source, map(_named, found, config.source), strict=True))
-        classes = check_classes(found)
+        classes = class_names(found)
 
         def test(name: str) -> Domain:
-            return _named(read_test(table(name, TEST), columns, config, classes, notes), name)
+            return _named(reader.test(table(name, TEST), classes), name)
 
         whole = [name for name in sources if TEST not in self._files[name]]
         train, held = hold_out([sources[name] for name in whole], config.holdout)
@@ -85,24 +82,24 @@ class FolderBenchmark:
         sources |= zip(whole, train, strict=True)
 
         name, files = config.target, self._files[config.target]
-        read = [
-            read_target(table(name, split), columns, config, classes, notes)
-            for split in (TRAIN, UNLABELLED)
-            if split in files
-        ]
+        read = [reader.target(table(name, x), classes) for x in (TRAIN, UNLABELLED) if x in files]
         if not read:
             raise UsageError(f"The domain {name} has only a test file, so no texts to adapt to.")
-        target = _named(pool([domain for domain, _ in read]), name)
-        problem = Problem(
-            tuple(sources.values()),
-            target.texts,
-            tuple(tests[name] for name in sources),
-            target,
-            columns=columns if read[0][1][0].isdigit() else read[0][1],
-        )
+        target, source_tests = _named(pool(read), name), tuple(map(tests.__getitem__, sources))
+        problem = Problem(tuple(sources.values()), target.texts, source_tests, target)
         if TEST in files:
             problem = problem.with_test(test(name))
-        return dataclasses.replace(problem, notes=tuple(dict.fromkeys(notes)))
+        return dataclasses.replace(problem, columns=reader.columns, notes=(*notes, *reader.notes))
+
+
+def _split_of(name: str) -> tuple[str, str]:
+    """What comes before a split's name, and that split if there is one."""
+    found = _SPLIT.search(name)
+    return (
+        (name[: found.start()], found[1].lower().replace("unlabel", UNLABELLED))
+        if found
+        else (name, "")
+    )
 
 
 def _entries(folder: Path) -> Sequence[Path]:

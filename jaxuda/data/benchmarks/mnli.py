@@ -10,7 +10,7 @@ from jaxuda.data.benchmarks.downloads import benchmark_file
 from jaxuda.data.domains import Domain
 from jaxuda.data.files.reading import ReadOptions
 from jaxuda.data.files.tables import Table, as_table, read_table
-from jaxuda.data.files.to_problem import read_sources
+from jaxuda.data.files.to_problem import DomainReader
 from jaxuda.data.problem import Problem
 from jaxuda.errors import UsageError
 
@@ -26,7 +26,7 @@ def load(config: DataConfig, columns: tuple[str, ...]) -> Problem:
 
     def domain(genre: str, split: str) -> Domain:
         table = _from_folder(genre, split) if hub is None else _from_hub(hub, genre, split)
-        return read_sources([table._replace(name=genre)], columns, DataConfig(), [])[0]
+        return DomainReader(DataConfig(), columns).sources([table._replace(name=genre)])[0]
 
     target = domain(config.target, "train")
     return Problem(

@@ -2,17 +2,15 @@
 
 import datetime
 import numbers
-import re
-import unicodedata
-from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from jaxuda.data.domains import Text, from_parts
+from jaxuda.data.domains import Text
 from jaxuda.data.files.headers import LABEL_NAMES, TEXT_NAMES, folded
+from jaxuda.data.files.labels import label_key
 from jaxuda.data.files.reading import LONGEST_CELL
 from jaxuda.data.files.tables import Table
 from jaxuda.errors import UsageError
@@ -52,7 +50,8 @@ def find_text_columns(
 
 
 def read_texts(table: Table, columns: Sequence[str]) -> tuple[Text, ...]:
-    return tuple(map(from_parts, zip(*(cells_of(table, c) for c in columns), strict=True)))
+    cells = [cells_of(table, column) for column in columns]
+    return tuple(cells[0] if len(cells) == 1 else zip(*cells, strict=True))
 
 
 def text_candidates(table: Table, but: Collection[str] = ()) -> list[str]:
@@ -106,7 +105,8 @@ def _as_text(value: Any) -> str:
     if isinstance(value, str):
         if len(value) > LONGEST_CELL:
             raise ValueError(f"it has over {LONGEST_CELL:,} characters")
-        value.encode()  # Half of a surrogate pair would fail much later, in the tokenizer.
+        if not value.isascii():
+            value.encode()  # Half of a surrogate pair would fail much later, in the tokenizer.
         return str(value)
     if pd.api.types.is_scalar(value) and pd.isna(value):
         return ""
@@ -115,29 +115,6 @@ def _as_text(value: Any) -> str:
     if isinstance(value, numbers.Number):
         # One missing value turns a column of 0 and 1 into floats.
         return str(value).removesuffix(".0")
+    if isinstance(value, list):
+        raise ValueError(f"expected one text or label, but found the list {str(value)[:80]}")
     raise ValueError(f"expected text, but found a value of type {type(value).__name__}")
-
-
-_WHOLE_NUMBER = re.compile(r"([+-]?\d+)[.,]0{1,2}")
-
-
-def tidy(label: str) -> str:
-    """With single spaces, and 1 for 1.0."""
-    spaced = " ".join(unicodedata.normalize("NFC", label).split())
-    return whole[1] if (whole := _WHOLE_NUMBER.fullmatch(spaced)) else spaced
-
-
-def label_key(label: str) -> str:
-    return re.sub(r"^\+(?=\d+$)", "", tidy(label)).casefold()
-
-
-def spellings(labels: Iterable[str], notes: list[str]) -> dict[str, str]:
-    """For each of `labels`, the commonest way in which it is written. Lower case wins a tie."""
-    counts, forms = Counter(labels), defaultdict[str, Counter[str]](Counter)
-    for label, count in counts.items():
-        forms[label_key(label)][tidy(label)] += count
-    chosen = {key: max(ways, key=lambda way: (ways[way], way)) for key, ways in forms.items()}
-    for key, ways in forms.items():
-        if len(ways) > 1:
-            notes.append(f"{sorted(ways)} are taken to be the same, {chosen[key]!r}.")
-    return {label: chosen[label_key(label)] for label in counts}

@@ -5,57 +5,108 @@ import itertools
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 from typing import Any
 
-from jaxuda.data.files.headers import TITLE_ROWS, header_score
+from jaxuda.data.files.headers import TEXT_NAMES, TITLE_ROWS, folded, header_score
 from jaxuda.data.files.reading import (
     LONGEST_CELL,
-    SAMPLED_ROWS,
+    MOST_COLUMNS,
+    File,
     Line,
     ReadOptions,
+    check_size,
+    first_lines,
     lines,
-    open_text,
+    note_encoding,
 )
 from jaxuda.errors import UsageError
 
 _QUOTED = re.compile(r'"((?:[^"]|"")*)"')
 _EXCEL_HINT = re.compile(r"sep=(.)\s*")
+_SEPARATORS = ",;\t|"
+_FEWEST_ALIKE = 5  # Lines. Fewer may have as many commas by chance.
 
 
-def delimited_lines(path: Path, reading: ReadOptions) -> Iterator[Line]:
-    csv.field_size_limit(max(csv.field_size_limit(), LONGEST_CELL + 1))
-    with open_text(path, reading) as file:
-        start = list(itertools.islice(lines(file), SAMPLED_ROWS))
-        hint = _EXCEL_HINT.fullmatch(start[0]) if start else None
-        separator = hint[1] if hint else _find_separator(path, start, reading)
-        if separator == "\t" and _has_a_row_on_each_line(lines(file), start, reading):
-            # Many programs quote no cell of a TSV, and there a quote is part of the text.
-            found = _parse(path, lines(file), separator, csv.QUOTE_NONE)
-            yield from (Line(number, [*map(_unquoted, cells)]) for number, cells in found)
-            return
-        found = _parse(path, lines(file), separator, csv.QUOTE_MINIMAL)
-        found = itertools.islice(found, bool(hint), None)
-        yield from _noting_breaks(found, path, reading) if separator == "\t" else found
+def delimited_lines(path: File, reading: ReadOptions) -> Iterator[Line]:
+    note_encoding(path, reading)
+    start = first_lines(path, reading)
+    hint = _EXCEL_HINT.fullmatch(start[0]) if start else None
+    separator = hint[1] if hint else _find_separator(path, start, reading)
+    if separator == "\t" and _has_a_row_on_each_line(lines(path, reading), start, reading):
+        # Many programs quote no cell of a TSV, and there a quote is part of the text.
+        found = _parse(path, lines(path, reading), separator, csv.QUOTE_NONE)
+        yield from (Line(number, [*map(_unquoted, cells)]) for number, cells in found)
+        return
+    found = _parse(path, lines(path, reading), separator, csv.QUOTE_MINIMAL)
+    yield from _noting_breaks(itertools.islice(found, bool(hint), None), path, separator, reading)
 
 
-def _noting_breaks(found: Iterator[Line], path: Path, reading: ReadOptions) -> Iterator[Line]:
-    """In a single column, two stray quotes look just like a quoted line break."""
+def looks_like_table(path: File, start: list[str], reading: ReadOptions) -> bool:
+    """For a file that could also be a text on each line, where commas alone say nothing."""
+    if start and _EXCEL_HINT.fullmatch(start[0]):
+        return True
+    first = folded(next(filter(str.strip, start), "").strip().strip('"'))
+    # Excel saves "Unicode text" as UTF-16, and a single column has no tab.
+    if first == folded(reading.wanted[0]) or (first in TEXT_NAMES and path.encoding == "utf-16"):
+        return True
+    for separator in filter(None, dict.fromkeys((reading.separator, *_SEPARATORS))):
+        rows = _sampled_rows(path, start, separator)
+        widths = [len(row.cells) for row in rows]
+        for place, row in enumerate(rows[:TITLE_ROWS]):
+            is_names = len(row.cells) > 1 and all(len(x.split()) <= 4 for x in row.cells)
+            below = widths[place + 1 :]
+            fits = below.count(len(row.cells)) >= (0.5 if place == 0 else 0.9) * len(below)
+            score = header_score(row, reading)
+            if (
+                is_names
+                and fits
+                and (below or not place)
+                and score >= (1 if separator == "\t" else 2)
+            ):
+                return True
+        is_sure = separator in ("\t", reading.separator)
+        if (is_sure or path.suffix != ".txt") and len(rows) >= (2 if is_sure else _FEWEST_ALIKE):
+            # The sample may end within a cell.
+            alike = set(widths[:-1] if len(rows) > _FEWEST_ALIKE else widths)
+            if len(alike) == 1 and any(row.filled > 1 for row in rows):
+                return True
+    return False
+
+
+def _noting_breaks(
+    found: Iterator[Line], path: File, separator: str, reading: ReadOptions
+) -> Iterator[Line]:
+    """Two stray quotes look just like a quoted line break, if each line could be a row."""
     for line in found:
         yield line
-        if len(line.cells) == 1 and "\n" in line.cells[0]:
+        whole, count = separator.join(line.cells), len(line.cells) - 1
+        could_be_rows = "\n" in whole and (count or separator == "\t")
+        if could_be_rows and all(part.count(separator) == count for part in whole.split("\n")):
+            fix = "remove the stray quote" if count else "remove the header and name the file .txt"
             reading.notes.append(
-                f"{path}, line {line.number}: quotes join several lines into one text. If each "
-                "line is a text, remove the header and name the file .txt."
+                f"{path}, line {line.number}: quotes join {len(whole.splitlines())} lines into one "
+                f"row. If each line is a row, {fix}."
             )
             break
     yield from found
 
 
-def _parse(path: Path, text: Iterable[str], separator: str, quoting: Any) -> Iterator[Line]:
+def _sampled_rows(path: File, start: list[str], separator: str) -> list[Line]:
+    rows: list[Line] = []
+    try:
+        rows += _parse(path, start, separator, csv.QUOTE_MINIMAL)
+    except UsageError:  # A wrong separator, a stray quote, or the sample's end within a cell.
+        rows += [Line(0, line.split(separator, MOST_COLUMNS)) for line in start[len(rows) :]]
+    return [row for row in rows if row.filled]
+
+
+def _parse(path: File, text: Iterable[str], separator: str, quoting: Any) -> Iterator[Line]:
+    csv.field_size_limit(max(csv.field_size_limit(), LONGEST_CELL + 1))
     reader, number = csv.reader(text, delimiter=separator, quoting=quoting, strict=True), 1
     try:
         for cells in reader:
+            if len(cells) > MOST_COLUMNS:
+                check_size(f"{path}, line {number},", len(cells), MOST_COLUMNS, "", "columns")
             yield Line(number, cells)
             number = reader.line_num + 1
     except csv.Error as error:
@@ -65,16 +116,11 @@ def _parse(path: Path, text: Iterable[str], separator: str, quoting: Any) -> Ite
         ) from None
 
 
-def _find_separator(path: Path, start: list[str], reading: ReadOptions) -> str:
+def _find_separator(path: File, start: list[str], reading: ReadOptions) -> str:
     """The one that reveals a header or, failing that, gives nearly every row as many cells."""
 
     def fit(separator: str) -> tuple[int, float]:
-        rows: list[Line] = []
-        try:
-            rows += _parse(path, start, separator, csv.QUOTE_MINIMAL)
-        except UsageError:  # A wrong separator, a stray quote, or the sample's end within a cell.
-            rows += [Line(0, line.split(separator)) for line in start[len(rows) :]]
-        rows = [row for row in rows if row.filled]
+        rows = _sampled_rows(path, start, separator)
         named = max(
             (header_score(row, reading) for row in rows[:TITLE_ROWS] if len(row.cells) > 1),
             default=0,
@@ -82,8 +128,8 @@ def _find_separator(path: Path, start: list[str], reading: ReadOptions) -> str:
         [(width, count)] = Counter(len(row.cells) for row in rows).most_common(1) or [(1, 1)]
         return named, (count / len(rows) if width > 1 else 0)
 
-    usual = "\t" if path.suffix.lower() == ".tsv" else ","
-    fits = {separator: fit(separator) for separator in dict.fromkeys((usual, ",", ";", "\t", "|"))}
+    usual = "," if path.suffix == ".csv" else "\t"
+    fits = {separator: fit(separator) for separator in dict.fromkeys((usual, *_SEPARATORS))}
     best = max(fits, key=fits.__getitem__)
     named, share = fits[best]
     if named >= 2 or (named and share > 0.9):

@@ -6,7 +6,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
-from jaxuda.data.files.reading import SAMPLED_ROWS, Line, ReadOptions
+from jaxuda.data.files.reading import SAMPLED_ROWS, Line, ReadOptions, listed
 from jaxuda.errors import UsageError
 
 TEXT_NAMES = frozenset({
@@ -35,9 +35,9 @@ def table_rows(grid: Iterable[Line], name: str, reading: ReadOptions) -> Iterato
         columns = [str(place + 1) for place in range(len(start[0].cells))]
     else:
         columns = _column_names(header, name)
-        if start[0].number < header.number:
+        if above := sum(line.number < header.number for line in start if line.filled):
             reading.notes.append(
-                f"{name}: the lines above its header, line {header.number}, are skipped."
+                f"{name}: {above} lines above its header, line {header.number}, are skipped."
             )
         start = [line for line in start if line.number > header.number]
     yield dict.fromkeys(columns, "")
@@ -46,21 +46,30 @@ def table_rows(grid: Iterable[Line], name: str, reading: ReadOptions) -> Iterato
     filled = zip(*(line.cells for line in start if line.filled), strict=False)
     beside = sorted(filled, key=lambda cells: sum(map(len, cells)))[:-1]
     has_ids = any(all(map(str.strip, cells)) for cells in beside)
-    held: list[list[str]] = []
-    skipped = 0
+    width, names = len(columns), header.cells if header else None
+    waiting = 0  # Blank lines, which are nothing if the file ends.
+    blank, empty, repeated = 0, 0, list[int]()
     for line in itertools.chain(start, grid):
-        if not line.filled and len(columns) > 1 and (has_ids or len(line.cells) < 2):
-            skipped += len(line.cells) > 1
-        elif not line.cells:  # In a single column this is an empty text, unless the file ends.
-            held.append([""])
-        elif header and len(columns) > 1 and line.cells == header.cells:
-            reading.notes.append(f"{name}, line {line.number}: the header again, which is skipped.")
+        cells = line.cells
+        is_empty = not "".join(cells).strip()
+        if not cells or (is_empty and width > 1 and len(cells) < 2):
+            waiting += 1
+        elif is_empty and width > 1 and has_ids:
+            empty += 1
+        elif width > 1 and cells == names:
+            repeated.append(line.number)
         else:
-            for cells in (*held, _fitted(line, columns, name)):
-                yield dict(zip(columns, cells, strict=True))
-            held.clear()
-    if skipped:
-        reading.notes.append(f"{name}: {skipped} rows with every cell empty are skipped.")
+            if waiting and width == 1:  # There they are empty texts.
+                yield from ({columns[0]: ""} for _ in range(waiting))
+            blank, waiting = blank + waiting * (width > 1), 0
+            fitted = cells if len(cells) == width else _fitted(line, columns, name)
+            yield dict(zip(columns, fitted, strict=True))
+    skipped = {
+        "blank lines": blank,
+        "rows with every cell empty": empty,
+        f"repeats of the header, on line {listed(repeated)},": len(repeated),
+    }
+    reading.notes.extend(f"{name}: {n} {what} are skipped." for what, n in skipped.items() if n)
 
 
 def _fitted(line: Line, columns: Sequence[str], name: str) -> list[str]:

@@ -1,30 +1,40 @@
 """What the readers of files share: their options and limits, and a text file's lines."""
 
+import itertools
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
-from pathlib import Path
-from typing import NamedTuple, TextIO
+from functools import cached_property, partial
+from pathlib import Path, PurePath
+from typing import Any, NamedTuple
 
 import chardet
 
 from jaxuda.errors import UsageError
 
-# These limits lie far above real use, and stop a wrong file early.
+# These limits lie far above real use, and stop a wrong file early. docs/limits.md lists them.
 LONGEST_CELL = 1_000_000  # Characters.
 LONGEST_LINE = 16 * LONGEST_CELL
-MOST_NESTING = 50  # Levels of JSON.
+MOST_NESTING = 50  # Levels of JSON, of folders, and of archives.
 MOST_CLASSES = 1_000
-MOST_UNPACKED = 2 * 2**30  # Bytes within a workbook.
+MOST_COLUMNS = 10_000
+MOST_BYTES = 8 * 2**30  # Of what is read whole, as for training.
+MOST_ROWS = 100_000_000  # The same, where a file says how many it has.
+MOST_PARSED = 2 * 2**30  # Bytes of a JSON document or within a workbook, which cannot stream.
 
 SAMPLED_ROWS = 200
+_BLOCK = 2**21  # Bytes.
 # UTF-7 and HZ are made of ASCII, so an ordinary text could pass for either.
 _detect = partial(chardet.detect, max_bytes=sys.maxsize, exclude_encodings=["utf-7", "hz"])
 _UNICODE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-32")
 _NO_TEXT = re.compile("[\0\udc80-\udcff]")  # A NUL, or a byte that did not decode.
 _NAME_IT = "name its encoding with --config.data.encoding=NAME"
+_NAMED = 10
+
+Row = Mapping[str, Any]
+# The first row is no data: it names the columns that are known before any is read.
+Rows = Iterator[Row]
 
 
 @dataclass(frozen=True)
@@ -36,7 +46,44 @@ class ReadOptions:
     separator: str = ""
     header_row: int | None = None
     sheet: str = ""
+    label: str = "label"  # The column for labels that a file has under no name.
+    detect_format: bool = True
+    one_text_per_file: bool | None = None
+    whole: bool = True  # Whether all its rows will be held at once.
     notes: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class File:
+    """One on a disk. If it was unpacked, messages still name the place that it came from."""
+
+    path: Path
+    name: str
+    place: PurePath  # Within the folder that is read, and without a suffix of compression.
+
+    def __str__(self) -> str:
+        return self.name
+
+    @property
+    def suffix(self) -> str:
+        return self.place.suffix.lower()
+
+    @property
+    def size(self) -> int:
+        return self.path.stat().st_size
+
+    def head(self, count: int) -> bytes:
+        with self.path.open("rb") as file:
+            return file.read(count)
+
+    @cached_property
+    def encoding(self) -> str | None:
+        """ASCII says nothing of it, and a large file should not be held whole."""
+        with self.path.open("rb") as file:
+            blocks = iter(partial(file.read, _BLOCK), b"")
+            telling = (x + file.read(_BLOCK) for x in blocks if not x.isascii() or b"\0" in x)
+            sample = next(telling, None) or self.head(_BLOCK)
+        return _detect(sample, prefer_superset=False, compat_names=False)["encoding"]
 
 
 class Line(NamedTuple):
@@ -48,24 +95,47 @@ class Line(NamedTuple):
         return sum(bool(cell.strip()) for cell in self.cells)
 
 
-def open_text(path: Path, reading: ReadOptions) -> TextIO:
+def note_encoding(file: File, reading: ReadOptions) -> None:
+    if not (encoding := encoding_of(file, reading)).startswith("utf-8"):
+        reading.notes.append(f"{file} is read as {encoding}. If that garbles it, {_NAME_IT}.")
+
+
+def encoding_of(file: File, reading: ReadOptions) -> str:
     """`reading.encoding` serves all of a run's files, so one that is plainly Unicode ignores it."""
-    found = _detect(path.read_bytes(), prefer_superset=False, compat_names=False)["encoding"]
-    encoding = "utf-8" if found in (None, "ascii") else str(found)
-    if reading.encoding and found not in _UNICODE:
-        encoding = reading.encoding
-    if not encoding.startswith("utf-8"):
-        reading.notes.append(f"{path} is read as {encoding}. If that garbles it, {_NAME_IT}.")
-    return path.open(encoding=encoding, errors="surrogateescape", newline="")
+    if reading.encoding and file.encoding not in _UNICODE:
+        return reading.encoding
+    return "utf-8" if file.encoding in (None, "ascii") else str(file.encoding)
 
 
-def lines(file: TextIO) -> Iterator[str]:
-    """From the file's start and with their ends, as the csv module needs them."""
-    file.seek(0)
-    for number, line in enumerate(file, start=1):
-        if bad := _NO_TEXT.search(line):
-            fault = "there is a NUL byte" if bad[0] == "\0" else f"this is not {file.encoding}"
-            raise UsageError(f"{file.name}, line {number}: {fault}. If it is text, {_NAME_IT}.")
-        if len(line) > LONGEST_LINE and not file.name.lower().endswith(".json"):
-            raise UsageError(f"{file.name}, line {number}: over {LONGEST_LINE:,} characters.")
-        yield line
+def lines(file: File, reading: ReadOptions, longest: int = LONGEST_LINE) -> Iterator[str]:
+    """With their ends, as the csv module needs them."""
+    encoding = encoding_of(file, reading)
+    with file.path.open(encoding=encoding, errors="surrogateescape", newline="") as text:
+        for number, line in enumerate(iter(partial(text.readline, longest + 1), ""), start=1):
+            if ("\0" in line or not line.isascii()) and (bad := _NO_TEXT.search(line)):
+                fault = "there is a NUL byte" if bad[0] == "\0" else f"this is not {encoding}"
+                raise UsageError(f"{file}, line {number}: {fault}. If it is text, {_NAME_IT}.")
+            if len(line) > longest:
+                raise UsageError(f"{file}, line {number}: over {longest:,} characters.")
+            yield line
+
+
+def first_lines(file: File, reading: ReadOptions) -> list[str]:
+    """A sample, which ends early if its lines are long."""
+    sample, size = [], 0
+    for line in itertools.islice(lines(file, reading), SAMPLED_ROWS):
+        sample.append(line)
+        if (size := size + len(line)) > LONGEST_LINE:
+            break
+    return sample
+
+
+def check_size(name: object, size: int, most: int, remedy: str, unit: str = "bytes") -> None:
+    if size > most:
+        raise UsageError(f"{name} has {size:,} {unit}, and the limit is {most:,}. {remedy}")
+
+
+def listed(names: Sequence[object]) -> str:
+    """For a note, which many names would drown."""
+    more = f" and {len(names) - _NAMED:,} more" * (len(names) > _NAMED)
+    return ", ".join(map(str, names[:_NAMED])) + more

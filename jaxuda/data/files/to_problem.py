@@ -2,13 +2,14 @@
 
 import dataclasses
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from jaxuda.config.schema import DataConfig
-from jaxuda.data.domains import UNLABELLED, Domain, Text, parts, pool
+from jaxuda.data.domains import UNLABELLED, Domain, Text, in_reading_order, joined, parts, pool
 from jaxuda.data.files import columns as finding
-from jaxuda.data.files.columns import cells_of, label_key, named, require, spellings
+from jaxuda.data.files.columns import cells_of, named, require
 from jaxuda.data.files.headers import LABEL_NAMES, folded
+from jaxuda.data.files.labels import DROPPED, UNSCORED, LabelMap, label_key, spellings, tidy
 from jaxuda.data.files.reading import MOST_CLASSES
 from jaxuda.data.files.tables import Table
 from jaxuda.data.problem import Problem, class_names, hold_out
@@ -22,149 +23,209 @@ def problem_from_tables(
     sources: Sequence[Table], target: Table, config: DataConfig, columns: tuple[str, ...]
 ) -> Problem:
     """Some source rows are held out to be scored. Every target row is trained on and scored."""
-    notes: list[str] = []
-    labelled = read_sources(sources, columns, config, notes)
-    unlabelled, found = read_target(target, columns, config, check_classes(labelled), notes)
-    if not found[0].isdigit():  # A place in a file with no header says nothing of the next file.
-        columns = found
+    reader = DomainReader(config, columns, [*sources, target])
+    labelled = reader.sources(sources)
+    unlabelled = reader.target(target, class_names(labelled))
     train, test = hold_out(labelled, config.holdout)
-    return Problem(train, unlabelled.texts, test, unlabelled, columns=columns, notes=tuple(notes))
+    return Problem(train, unlabelled.texts, test, unlabelled, None, reader.columns, reader.notes)
+
+
+class DomainReader:
+    """Finds the texts and labels of one problem's tables, and notes what it assumes or drops."""
+
+    def __init__(
+        self, config: DataConfig, columns: tuple[str, ...], tables: Iterable[Table] = ()
+    ) -> None:
+        """`tables` are all that will be read, since a key may name a column of only some."""
+        self._config, self._wanted = config, columns
+        self._files = [file for table in tables for file in table.each]
+        self._map, self._notes = LabelMap(config.label_map), list[str]()
+        self.columns = columns  # Of the target's texts, once it is read.
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys([*self._notes, *self._map.unused()]))
+
+    def sources(self, tables: Sequence[Table]) -> list[Domain]:
+        """One for each table or, with `data.domain_column`, for each of its values."""
+        domains = [part for table in tables for part in self._source(table)]
+        labels = (label for domain in domains for label in domain.labels)
+        spelt = spellings(labels, self._notes, self._config.detect_format)
+        if (count := len(set(spelt.values()))) > MOST_CLASSES:
+            raise UsageError(
+                f"The source has {count:,} different labels, and the limit is {MOST_CLASSES:,}. "
+                "Is it the right column? Name another with --config.data.label_column=NAME."
+            )
+        found = [
+            dataclasses.replace(d, labels=tuple(map(spelt.__getitem__, d.labels))) for d in domains
+        ]
+        check_classes(found)
+        return found
+
+    def _source(self, table: Table) -> list[Domain]:
+        self._notes += table.notes
+        each = [self._source_file(file) for file in table.each]
+        whole = dataclasses.replace(pool([domain for domain, _ in each]), name=table.name)
+        if not len(whole):
+            raise UsageError(f"{table.name} has no row with a label to train on.")
+        if not self._config.domain_column:
+            return [whole]
+        values = [value for _, own in each for value in own]
+        spelt, members = spellings(values, self._notes, False), dict[str, list[int]]()
+        for row, value in enumerate(values):
+            members.setdefault(spelt[value], []).append(row)
+        if len(members) > MOST_CLASSES:
+            raise UsageError(f"data.domain_column has over {MOST_CLASSES:,} different values.")
+        return [
+            dataclasses.replace(whole.take(members[name]), name=name) for name in sorted(members)
+        ]
+
+    def _source_file(self, table: Table) -> tuple[Domain, list[str]]:
+        """And each row's value of any domain column."""
+        config, notes = self._config, self._notes
+        wanted = self._own_name(table, self._wanted[0], DataConfig.text_column), *self._wanted[1:]
+        columns = finding.find_text_columns(
+            table, wanted, wanted[0] == DataConfig.text_column, notes
+        )
+        split = config.domain_column and self._own_name(table, config.domain_column, "")
+        splits = [require(table, split, "domain_column")] if split else []
+        label = self._own_name(table, config.label_column, DataConfig.label_column)
+        guess = label == DataConfig.label_column and not named(table, label)
+        candidates = finding.label_candidates(table, [*columns, *splits]) if guess else []
+        label_column = require(table, label, "label_column", candidates)
+        if label_column in columns:
+            raise UsageError(f"{table.name} has no column of texts beside {label_column!r}.")
+        if not named(table, config.label_column):
+            notes.append(f"{table.name}: the labels are read from the column {label_column!r}.")
+
+        texts, given = _nonempty_texts(table, columns), cells_of(table, label_column)
+        rows = [i for i, label in enumerate(given) if label.strip() or joined(texts[i]).strip()]
+        if len(rows) < len(texts):
+            notes.append(
+                f"{table.name}: {len(texts) - len(rows)} rows with no text or label are skipped."
+            )
+        mapped = self._map(table.name, [given[row] for row in rows], DROPPED, notes)
+        rows = [row for row, label in zip(rows, mapped, strict=True) if label is not None]
+        labels = [label for label in mapped if label is not None]
+        cells = cells_of(table, splits[0]) if splits else [table.name] * len(texts)
+        values = [cells[row] for row in rows]
+        drop = """ --config.data.label_map='{"": null}' drops them."""
+        for kind, own, hint in (("label", labels, drop), ("domain", values, "")):
+            if missing := [row for row, cell in zip(rows, own, strict=True) if not cell.strip()]:
+                raise UsageError(
+                    f"{table.name} has {len(missing)} rows with no {kind}, the first of them "
+                    f"data row {missing[0] + 1}. Fill them in, or remove them.{hint}"
+                )
+        return Domain(table.name, tuple(texts[row] for row in rows), tuple(labels)), values
+
+    def _own_name(self, table: Table, given: str, usual: str) -> str:
+        """The `usual` name, if the given one is another file's. One that no file has is a slip."""
+        is_anothers = not named(table, given) and any(named(file, given) for file in self._files)
+        if not is_anothers or given == usual or (usual and not named(table, usual)):
+            return given
+        if not usual:
+            self._notes.append(f"{table.name} has no column {given!r}, so it is one domain.")
+        elif usual == DataConfig.text_column:
+            self._notes.append(f"{table.name}: the texts are read from the column {usual!r}.")
+        return usual
+
+    def target(self, table: Table, classes: Sequence[str]) -> Domain:
+        """It needs no labels: any that it has only score the predictions."""
+        self._notes += table.notes
+        each = [self._target_file(file, classes) for file in table.each]
+        # A place in a file with no header says nothing of the next file.
+        self.columns = self._wanted if each[0][1][0].isdigit() else each[0][1]
+        return dataclasses.replace(pool([domain for domain, _ in each]), name=table.name)
+
+    def test(self, table: Table, classes: Sequence[str]) -> Domain:
+        """Rows that are only scored."""
+        columns, test = self.columns, self.target(table, classes)
+        self.columns = columns
+        if not any(test.labels):
+            raise UsageError(
+                f"{table.name} is a test file, but has no labels in a column "
+                f"{self._config.label_column!r}. Its columns are {list(table.each[0].columns)[:50]}. "
+                "To label a file, use predict."
+            )
+        return test
+
+    def _target_file(self, table: Table, classes: Sequence[str]) -> tuple[Domain, tuple[str, ...]]:
+        config, notes = self._config, self._notes
+        own = config.target_text_column
+        if own and not named(table, own) and any(named(file, own) for file in self._files):
+            own = ""
+        wanted = [own or self._wanted[0], *self._wanted[1:]]
+        columns = finding.find_text_columns(table, wanted, not own, notes, "target_text_column")
+        texts, known = _nonempty_texts(table, columns), {label_key(x): x for x in classes}
+
+        column = named(table, config.label_column) or self._guess_labels(table, columns, known)
+        given = cells_of(table, column) if column else [UNLABELLED] * len(texts)
+        # A row with no label stays so, whatever the map makes of those in a source.
+        mapped = self._map(table.name, given, UNSCORED, notes)
+        found = [
+            new if new and old.strip() else UNLABELLED
+            for old, new in zip(given, mapped, strict=True)
+        ]
+        keys = {label: label_key(label) for label in set(found)}
+        if table.by_folder and not known.keys() & keys.values():
+            notes.append(f"{table.name} is not scored: no folder is named for a class.")
+            return Domain(table.name, texts, (UNLABELLED,) * len(texts)), columns
+        if _NO_LABEL not in known or set(keys.values()) <= {_NO_LABEL, UNLABELLED}:
+            known[_NO_LABEL] = UNLABELLED
+        known[UNLABELLED] = UNLABELLED
+        if strangers := {label for label, key in keys.items() if key not in known}:
+            row = next(row for row, label in enumerate(found) if label in strangers)
+            raise UsageError(
+                f"{table.name}, data row {row + 1}: the label {found[row]!r} is not among the "
+                f"source's, {in_reading_order(classes)[:50]}. Correct it, empty it, or rename or "
+                "drop it with data.label_map: a target needs no labels."
+            )
+        # Its own spelling first: a run of 0.1.0 may have both 0.5 and 0.50.
+        spelt = {
+            x: known[key] and (tidy(x) if tidy(x) in classes else known[key])
+            for x, key in keys.items()
+        }
+        return Domain(table.name, texts, tuple(map(spelt.__getitem__, found))), columns
+
+    def _guess_labels(
+        self, table: Table, texts: Sequence[str], classes: Collection[str]
+    ) -> str | None:
+        """A target's column of another name that holds the source's labels, and nothing else."""
+        fitting, notes = [], self._notes
+        classes = {*classes, *map(label_key, self._config.label_map)}
+        for column in (c for c in finding.label_candidates(table, texts) if _is_flat(table, c)):
+            values = set(map(label_key, set(cells_of(table, column)))) - {UNLABELLED, _NO_LABEL}
+            strangers, unused = (
+                values - set(classes),
+                f"{table.name} is not scored against {column!r}",
+            )
+            if not values or strangers == values:
+                continue
+            if strangers:
+                notes.append(
+                    f"{unused}, where {min(strangers)!r} is not among the source's labels."
+                )
+            elif folded(column) not in LABEL_NAMES and all(map(_FLAG.fullmatch, values)):
+                notes.append(
+                    f"{unused}. If that holds its labels, name it as data.label_column does."
+                )
+            else:
+                fitting.append(column)
+        if len(fitting) != 1:
+            return None
+        notes.append(f"{table.name} is scored against the labels in its column {fitting[0]!r}.")
+        return fitting[0]
 
 
 def check_classes(sources: Sequence[Domain]) -> tuple[str, ...]:
+    if not any(map(len, sources)):
+        raise UsageError(f"data.label_map drops every row of {pool(sources).name}.")
     if len(classes := class_names(sources)) < 2:
         raise UsageError(
             f"Every row of {pool(sources).name} has the label {classes[0]!r}. "
             "A classifier needs two labels or more."
         )
     return classes
-
-
-def read_sources(
-    tables: Sequence[Table], columns: Sequence[str], config: DataConfig, notes: list[str]
-) -> list[Domain]:
-    """One for each table or, with `data.domain_column`, for each of its values."""
-    domains = [part for table in tables for part in _read_source(table, columns, config, notes)]
-    spelt = spellings((label for domain in domains for label in domain.labels), notes)
-    if (count := len(set(spelt.values()))) > MOST_CLASSES:
-        raise UsageError(
-            f"The source has {count:,} different labels, and the limit is {MOST_CLASSES:,}. "
-            "Is it the right column? Name another with --config.data.label_column=NAME."
-        )
-    return [dataclasses.replace(d, labels=tuple(map(spelt.__getitem__, d.labels))) for d in domains]
-
-
-def _read_source(
-    table: Table, wanted: Sequence[str], config: DataConfig, notes: list[str]
-) -> list[Domain]:
-    notes += table.notes
-    columns = finding.find_text_columns(table, wanted, wanted[0] == DataConfig.text_column, notes)
-    splits = [require(table, name, "domain_column") for name in [config.domain_column] if name]
-    guess = config.label_column == DataConfig.label_column
-    candidates = finding.label_candidates(table, [*columns, *splits]) if guess else []
-    label_column = require(table, config.label_column, "label_column", candidates)
-    if label_column in columns:
-        raise UsageError(f"{table.name} has no column of texts beside {label_column!r}.")
-    if not named(table, config.label_column):
-        notes.append(f"{table.name}: the labels are read from the column {label_column!r}.")
-
-    texts, labels = _nonempty_texts(table, columns), cells_of(table, label_column)
-    rows = [i for i, text in enumerate(texts) if "".join([*parts(text), labels[i]]).strip()]
-    if len(rows) < len(texts):
-        notes.append(
-            f"{table.name}: {len(texts) - len(rows)} rows with no text or label are skipped."
-        )
-    for kind, column in (("label", label_column), *(("domain", split) for split in splits)):
-        cells = cells_of(table, column)
-        if missing := [row for row in rows if not cells[row].strip()]:
-            raise UsageError(
-                f"{table.name} has {len(missing)} rows with no {kind}, the first of them "
-                f"data row {missing[0] + 1}. Fill them in, or remove them."
-            )
-    whole = Domain(table.name, texts, tuple(labels))
-    if not splits:
-        return [whole.take(rows)]
-    values = cells_of(table, splits[0])
-    spelt, members = spellings((values[row] for row in rows), notes), dict[str, list[int]]()
-    for row in rows:
-        members.setdefault(spelt[values[row]], []).append(row)
-    if len(members) > MOST_CLASSES:
-        raise UsageError(f"data.domain_column has over {MOST_CLASSES:,} different values.")
-    return [dataclasses.replace(whole.take(members[name]), name=name) for name in sorted(members)]
-
-
-def read_target(
-    table: Table,
-    wanted: Sequence[str],
-    config: DataConfig,
-    classes: Sequence[str],
-    notes: list[str],
-) -> tuple[Domain, tuple[str, ...]]:
-    """And its columns of text. It needs no labels: any that it has only score the predictions."""
-    notes += table.notes
-    own = config.target_text_column
-    wanted = [own or wanted[0], *wanted[1:]]
-    columns = finding.find_text_columns(table, wanted, not own, notes, "target_text_column")
-    texts, known = _nonempty_texts(table, columns), {label_key(label): label for label in classes}
-
-    label_column = named(table, config.label_column) or _guess_labels(table, columns, known, notes)
-    found = _keys(table, label_column) if label_column else [UNLABELLED] * len(texts)
-    if _NO_LABEL not in known or set(found) <= {_NO_LABEL, UNLABELLED}:
-        known[_NO_LABEL] = UNLABELLED
-    known[UNLABELLED] = UNLABELLED
-    for row, key in enumerate(found):
-        if key not in known:
-            label = table.columns[str(label_column)][row]
-            raise UsageError(
-                f"{table.name}, data row {row + 1}: the label {label!r} is not among the source's, "
-                f"{list(classes)[:50]}. Correct it or empty it: a target needs no labels."
-            )
-    return Domain(table.name, texts, tuple(map(known.__getitem__, found))), columns
-
-
-def read_test(
-    table: Table,
-    wanted: Sequence[str],
-    config: DataConfig,
-    classes: Sequence[str],
-    notes: list[str],
-) -> Domain:
-    """Rows that are only scored. Their texts may be in the target's column or the sources'."""
-    if config.target_text_column and not named(table, config.target_text_column):
-        config = dataclasses.replace(config, target_text_column="")
-    test, _ = read_target(table, wanted, config, classes, notes)
-    if not any(test.labels):
-        raise UsageError(
-            f"{table.name} is a test file, but has no labels in a column {config.label_column!r}. "
-            f"Its columns are {list(table.columns)[:50]}. To label a file, use predict."
-        )
-    return test
-
-
-def _guess_labels(
-    table: Table, texts: Sequence[str], classes: Collection[str], notes: list[str]
-) -> str | None:
-    """A target's column of another name that holds the source's labels, and nothing else."""
-    fitting = []
-    for column in (c for c in finding.label_candidates(table, texts) if _is_flat(table, c)):
-        values = set(_keys(table, column)) - {UNLABELLED, _NO_LABEL}
-        strangers, unused = values - set(classes), f"{table.name} is not scored against {column!r}"
-        if not values or strangers == values:
-            continue
-        if strangers:
-            notes.append(f"{unused}, where {min(strangers)!r} is not among the source's labels.")
-        elif folded(column) not in LABEL_NAMES and all(map(_FLAG.fullmatch, values)):
-            notes.append(f"{unused}. If that holds its labels, name it as data.label_column does.")
-        else:
-            fitting.append(column)
-    if len(fitting) != 1:
-        return None
-    notes.append(f"{table.name} is scored against the labels in its column {fitting[0]!r}.")
-    return fitting[0]
-
-
-def _keys(table: Table, column: str) -> list[str]:
-    return [*map(label_key, cells_of(table, column))]
 
 
 def _is_flat(table: Table, column: str) -> bool:

@@ -5,29 +5,47 @@ import itertools
 import warnings
 import zipfile
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
+from jaxuda.data.files.archives import check_growth
 from jaxuda.data.files.headers import TITLE_ROWS, header_score
-from jaxuda.data.files.reading import MOST_UNPACKED, SAMPLED_ROWS, Line, ReadOptions
+from jaxuda.data.files.reading import (
+    MOST_PARSED,
+    SAMPLED_ROWS,
+    File,
+    Line,
+    ReadOptions,
+    check_size,
+    listed,
+)
 from jaxuda.errors import UsageError, unknown
 
+_MOST_ROWS = 2**20  # Excel's own limit. A file may name any row, and each one before it is read.
 
-def workbook_lines(path: Path, reading: ReadOptions) -> Iterator[Line]:
+
+def workbook_lines(path: File, reading: ReadOptions) -> Iterator[Line]:
     """Of the named sheet, or else the only one with a table. A formula gives its last value."""
     import openpyxl
 
-    with zipfile.ZipFile(path) as archive:
-        if sum(part.file_size for part in archive.infolist()) > MOST_UNPACKED:
-            raise UsageError(f"{path} unpacks to over {MOST_UNPACKED:,} bytes. Save it as CSV.")
-    with warnings.catch_warnings(action="ignore"):  # Of styles and other parts that we never read.
-        book = openpyxl.load_workbook(path, read_only=True, data_only=True)
-    with contextlib.closing(book):
-        shown = (x for x in book.worksheets if reading.sheet or x.sheet_state == "visible")
-        starts = {one.title: _start(one) for one in shown}
-        sheet = reading.sheet or _only_table(path, starts, reading)
+    with zipfile.ZipFile(path.path) as archive:
+        size = sum(part.file_size for part in archive.infolist())
+    check_size(path, size, MOST_PARSED, "Save it as CSV.", "bytes unpacked")
+    check_growth(path, path.size, size)
+    with contextlib.ExitStack() as closing:
+        file = closing.enter_context(path.path.open("rb"))  # By its path, it would need the suffix.
+        with warnings.catch_warnings(action="ignore"):  # Of styles and other parts we never read.
+            book = openpyxl.load_workbook(file, read_only=True, data_only=True)
+        closing.callback(book.close)
+        starts = {one.title: _start(one) for one in book.worksheets}
+        shown = {x.title: starts[x.title] for x in book.worksheets if x.sheet_state == "visible"}
+        sheet = reading.sheet or _only_table(path, shown, reading)
         if sheet not in starts:
             raise unknown(f"sheet of {path}:", sheet, starts)
+        if others := [repr(title) for title, lines in starts.items() if lines and title != sheet]:
+            reading.notes.append(
+                f"{path}: the sheet {sheet!r} is read, and {len(others)} are left out: "
+                f"{listed(others)}."
+            )
         width = max((len(line.cells) for line in starts[sheet]), default=0)
         last = 0
         for number, cells in _lines(book[sheet]):
@@ -36,7 +54,7 @@ def workbook_lines(path: Path, reading: ReadOptions) -> Iterator[Line]:
                 yield Line(last := number, cells + [""] * (width - len(cells)))
 
 
-def _only_table(path: Path, starts: dict[str, list[Line]], reading: ReadOptions) -> str:
+def _only_table(path: File, starts: dict[str, list[Line]], reading: ReadOptions) -> str:
     """Beside it there may be short notes, but nothing else with the names of columns."""
     used = [title for title, lines in starts.items() if lines] or list(starts)[:1]
     if len(used) == 1:
@@ -46,12 +64,11 @@ def _only_table(path: Path, starts: dict[str, list[Line]], reading: ReadOptions)
     first, *others = [t for t in used if scores[t] > 1 or 2 * len(starts[t]) > longest]
     if others or not scores[first]:
         raise UsageError(f"{path} has the sheets {used}. Name one, as in '{path}#{first}'.")
-    reading.notes.append(f"{path}: of the sheets {used}, {first!r} is read.")
     return first
 
 
 def _start(sheet: Any) -> list[Line]:
-    return [line for line in itertools.islice(_lines(sheet), SAMPLED_ROWS) if line.filled]
+    return [*itertools.islice((line for line in _lines(sheet) if line.filled), SAMPLED_ROWS)]
 
 
 def _lines(sheet: Any) -> Iterator[Line]:
@@ -59,6 +76,8 @@ def _lines(sheet: Any) -> Iterator[Line]:
 
     sheet.reset_dimensions()  # Some programs record a size that would cut rows off.
     for number, values in enumerate(sheet.iter_rows(values_only=True), start=1):
+        if number > _MOST_ROWS:
+            raise ValueError(f"the sheet {sheet.title!r} has over {_MOST_ROWS:,} rows")
         cells = ["" if value is None else unescape(str(value)) for value in values]
         while cells and not cells[-1]:
             cells.pop()

@@ -1,8 +1,10 @@
 """Texts and labels to a classifier's examples: within a prompt, or alone for a head."""
 
 import abc
+import array
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -10,9 +12,9 @@ from jaxtyping import Int
 
 from jaxuda.config.templates import Template, escape
 from jaxuda.data.batches.examples import LABEL, PAIR_START, Examples, Ragged, label_indices
-from jaxuda.data.domains import Text, parts, shorten
+from jaxuda.data.domains import Text, in_reading_order, parts, shorten
 from jaxuda.data.text.frames import Frame
-from jaxuda.data.text.tokenizer import Tokenizer
+from jaxuda.data.text.tokenizer import Tokenizer, in_batches
 from jaxuda.errors import UsageError
 
 _GIVE_WORDS = """Give label words, as in --config.prompt.label_words='{"LABEL": "word"}'."""
@@ -42,7 +44,7 @@ class Codec(abc.ABC):
         self.max_length = max_length
         self._room = max_length - len(self.frame.opening + self.frame.closing)
         self._rows: dict[Text, int] = {}
-        self._kept = Inputs(Ragged.empty(0), np.zeros((0, 3), int))
+        self._kept = Inputs(Ragged.empty(0), np.zeros((0, 3), np.int32))
 
     def keep(self, texts: Iterable[Text]) -> None:
         """Tokenises these texts now, for every stage and score that will need them."""
@@ -59,12 +61,16 @@ class Codec(abc.ABC):
         return Inputs(self._kept.tokens.take(rows), self._kept.counts[rows])
 
     def _tokenise(self, texts: Sequence[Text]) -> Inputs:
-        tokenizer, sequences, counts = self.tokenizer, [], []
-        for ids, own, truncated in self._encode(texts):
-            # Some models have no opening token, and an input needs one token at least.
-            sequences.append([*self.frame.opening, *ids, *self.frame.closing] or [tokenizer.end])
-            counts.append((truncated, len(own), own.count(tokenizer.unknown)))
-        return Inputs(Ragged.of(sequences), np.array(counts, int).reshape(-1, 3))
+        tokenizer, frame, counts = self.tokenizer, self.frame, array.array("i")
+
+        def sequences() -> Iterator[list[int]]:
+            for ids, own, truncated in chain.from_iterable(map(self._encode, in_batches(texts))):
+                counts.extend((truncated, len(own), own.count(tokenizer.unknown)))
+                # Some models have no opening token, and an input needs one token at least.
+                yield [*frame.opening, *ids, *frame.closing] or [tokenizer.end]
+
+        tokens = Ragged.of(sequences())
+        return Inputs(tokens, np.array(counts, np.int32).reshape(-1, 3))
 
     @abc.abstractmethod
     def _encode(self, texts: Sequence[Text]) -> Iterator[tuple[list[int], list[int], bool]]:
@@ -77,8 +83,10 @@ class Codec(abc.ABC):
         """For training. With `scores`, the model scores the wrong labels too."""
 
     @abc.abstractmethod
-    def unlabelled(self, texts: Sequence[Text], scores: bool = True) -> Examples:
-        """Without `scores`, the model need give only features."""
+    def unlabelled(
+        self, texts: Sequence[Text], scores: bool = True, tokens: Ragged | None = None
+    ) -> Examples:
+        """Without `scores`, the model need give only features. `tokens` may be at hand."""
 
 
 class PromptCodec(Codec):
@@ -97,7 +105,7 @@ class PromptCodec(Codec):
         if strangers := [label for label in label_words if label not in labels]:
             raise UsageError(
                 f"prompt.label_words names {strangers[0]!r}, which is no label of the source. "
-                f"Its labels are {list(labels)}."
+                f"Its labels are {in_reading_order(labels)[:50]}."
             )
         super().__init__(tokenizer, labels, max_length, frame)
         self.label_words = {label: label_words.get(label, label) for label in labels}
@@ -144,11 +152,14 @@ class PromptCodec(Codec):
             return self.unlabelled(texts).with_values(**{LABEL: chosen})
         return Examples(self.inputs(texts).tokens, self.answers.take(chosen))
 
-    def unlabelled(self, texts: Sequence[Text], scores: bool = True) -> Examples:
+    def unlabelled(
+        self, texts: Sequence[Text], scores: bool = True, tokens: Ragged | None = None
+    ) -> Examples:
+        tokens = tokens or self.inputs(texts).tokens
         if not scores:
-            return Examples(self.inputs(texts).tokens, Ragged.empty(len(texts)))
-        every = np.tile(np.arange(len(self.labels)), len(texts))
-        return Examples(self.inputs(texts).tokens, self.answers.take(every), len(self.labels))
+            return Examples(tokens, Ragged.empty(len(texts)))
+        every = (np.tile(x, len(texts)) for x in (self.answers.tokens, self.answers.lengths))
+        return Examples(tokens, Ragged(*every), len(self.labels))
 
     def _answers(self) -> Ragged:
         owners: dict[tuple[int, ...], str] = {}
@@ -207,6 +218,9 @@ class HeadCodec(Codec):
         columns = [self._column(*x) for x in enumerate(zip(*map(parts, texts), strict=True))]
         separator = self.tokenizer.separator
         room = self._room - len(separator) * (len(columns) - 1)
+        if len(columns) == 1:
+            yield from ((ids[: max(room, 0)], ids, len(ids) > room) for ids in columns[0])
+            return
         for row in zip(*columns, strict=True):
             lengths, ids = list(map(len, row)), []
             for part, kept in zip(row, shorten(lengths, room), strict=True):
@@ -224,8 +238,10 @@ class HeadCodec(Codec):
     ) -> Examples:
         return self.unlabelled(texts).with_values(**{LABEL: label_indices(labels, self.labels)})
 
-    def unlabelled(self, texts: Sequence[Text], scores: bool = True) -> Examples:
-        tokens = self.inputs(texts).tokens
+    def unlabelled(
+        self, texts: Sequence[Text], scores: bool = True, tokens: Ragged | None = None
+    ) -> Examples:
+        tokens = tokens or self.inputs(texts).tokens
         examples = Examples(tokens, Ragged.empty(len(texts)))
         if not texts or isinstance(texts[0], str):
             return examples

@@ -57,12 +57,12 @@ def masked_tokens(
     if tokenizer.mask is None:
         raise UsageError("This model's tokenizer has no mask token, such as [MASK] or <mask>.")
     room = max_length - 2
-    each = [ids[:room] for ids in tokenizer.sequences(texts) if ids]
-    if not each:
+    opening, closing = tokenizer.opening, tokenizer.closing
+    framed = Ragged.of((*opening, *ids[:room], *closing) for ids in tokenizer.each(texts) if ids)
+    if not framed:
         raise UsageError("No text has a token to mask: the tokenizer finds them all empty.")
-    lengths = np.array([*map(len, each)], np.int64)
+    lengths = framed.lengths - len(opening + closing)
     ranks = _ranks(texts, tokenizer, room, ranking) if ranking.known else np.zeros(lengths.sum())
-    framed = Ragged.of([(*tokenizer.opening, *ids, *tokenizer.closing) for ids in each])
     return MaskedTokens(framed, Ragged(ranks, lengths), rate, tokenizer.mask, tokenizer.ordinary)
 
 
@@ -71,7 +71,7 @@ def _ranks(
 ) -> Float[np.ndarray, "tokens"]:
     """Each token has the rank of the word that it ends in."""
     found = []
-    for text, encoding in zip(texts, tokenizer.encode(texts), strict=True):
+    for text, encoding in tokenizer.with_offsets(texts):
         words = list(re.finditer(r"\S+", text))
         ranks = np.r_[ranking.of(word[0] for word in words), np.inf]
         ends = [end for _, end in encoding.offsets[:room]]

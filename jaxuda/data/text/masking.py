@@ -10,7 +10,7 @@ from jaxtyping import Bool, Int
 
 from jaxuda.config.schema import MaskingConfig
 from jaxuda.data.batches.examples import Examples, Ragged
-from jaxuda.data.text.tokenizer import Tokenizer
+from jaxuda.data.text.tokenizer import Tokenizer, in_batches
 from jaxuda.data.text.word_ranking import Ranking, choose_words
 from jaxuda.errors import UsageError
 from jaxuda.system.fingerprint import identity
@@ -119,22 +119,16 @@ def masked_texts(
             f"masking.instruction leaves no room for text in data.max_length={max_length}. "
             "Raise that, or shorten the instruction."
         )
-    encoded = [pair for pair in zip(texts, tokenizer.encode(texts), strict=True) if len(pair[1])]
-    if not encoded:
+    parts = [_words(some, tokenizer, room, ranking) for some in in_batches(texts)]
+    if not any(len(tokens) for tokens, _ in parts):
         raise UsageError("No text has a word to mask: the tokenizer finds them all empty.")
-    tokens = Ragged.of([encoding.ids[:room] for _, encoding in encoded])
-    first = _first_tokens(tokens, tokenizer.starts_word)
-    ranks = np.zeros(first.sum())
-    if ranking and ranking.known:
-        starts = Ragged.of([[start for start, _ in e.offsets[:room]] for _, e in encoded]).tokens
-        places = zip(tokens.owners[first], starts[first], strict=True)
-        ranks = ranking.of(_word_at(encoded[owner][0], start) for owner, start in places)
+    tokens, ranks = map(Ragged.join, zip(*parts, strict=True))
     # Every answer row is as wide as the longest answer. A freak mask, such as a long link, is
     # cut at this bound so that it does not cost every step its width.
     max_answer = math.ceil(config.rate * room * (1 + separators.shape[1])) + 5
     return MaskedTexts(
         texts=tokens,
-        word_ranks=Ragged(ranks, np.bincount(tokens.owners[first])),
+        word_ranks=ranks,
         rate=config.rate,
         starts_word=tokenizer.starts_word,
         instruction=instruction,
@@ -144,6 +138,21 @@ def masked_texts(
         max_input=max_length,
         max_answer=max_answer,
     )
+
+
+def _words(
+    texts: Sequence[str], tokenizer: Tokenizer, room: int, ranking: Ranking | None
+) -> tuple[Ragged, Ragged]:
+    """The tokens of each text that has any, and the ranks of its words."""
+    encoded = [pair for pair in tokenizer.with_offsets(texts) if len(pair[1])]
+    tokens = Ragged.of([encoding.ids[:room] for _, encoding in encoded])
+    first = _first_tokens(tokens, tokenizer.starts_word)
+    ranks = np.zeros(first.sum())
+    if ranking and ranking.known:
+        starts = Ragged.of([[start for start, _ in e.offsets[:room]] for _, e in encoded]).tokens
+        places = zip(tokens.owners[first], starts[first], strict=True)
+        ranks = ranking.of(_word_at(encoded[owner][0], start) for owner, start in places)
+    return tokens, Ragged(ranks, np.bincount(tokens.owners[first]))
 
 
 def _markers(
@@ -166,7 +175,7 @@ def next_token_examples(texts: Sequence[str], tokenizer: Tokenizer, max_length: 
     """The input is the opening token, and the answer the text. One that is cut has no end token."""
     opening = tokenizer.opening or (tokenizer.end,)  # In pretraining, it parts the documents.
     room = max_length - len(opening)
-    answers = [[*ids, tokenizer.end][:room] for ids in tokenizer.sequences(texts) if ids]
+    answers = Ragged.of([*ids, tokenizer.end][:room] for ids in tokenizer.each(texts) if ids)
     if not answers:
         raise UsageError("No text has a token to predict: they are all empty.")
-    return Examples(Ragged.of([opening] * len(answers)), Ragged.of(answers))
+    return Examples(Ragged.of([opening] * len(answers)), answers)

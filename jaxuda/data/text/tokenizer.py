@@ -4,21 +4,37 @@ import functools
 import json
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import tokenizers
 from tokenizers import models, pre_tokenizers
 
+from jaxuda.data.domains import Text
 from jaxuda.data.text.frames import Frame, chat_frame
 from jaxuda.errors import UsageError
 
+T = TypeVar("T", bound=Text)
+
+_CHARACTERS_AT_ONCE, _LEAST_SIZE = 500_000, 20
 _WORD_START = "▁"
 _SENTINELS = [f"<extra_id_{n}>" for n in range(100)]
 _MASKS = "[MASK]", "<mask>"
 _CONTROL = re.compile(r"<pad>|</s>|<unk>|▁?<extra_id_\d+>")
 _PIECE = re.compile(r"\w{1,7}|\S")
+
+
+def in_batches(texts: Sequence[T]) -> Iterator[Sequence[T]]:
+    """A tokenizer's results take a hundred times the memory of their texts."""
+    start = size = 0
+    for index, text in enumerate(texts):
+        size += _LEAST_SIZE + (len(text) if isinstance(text, str) else sum(map(len, text)))
+        if size > _CHARACTERS_AT_ONCE:
+            yield texts[start : index + 1]
+            start, size = index + 1, 0
+    if start < len(texts):
+        yield texts[start:]
 
 
 class TokenizerSpec(NamedTuple):
@@ -114,6 +130,14 @@ class Tokenizer:
     def sequences(self, texts: Sequence[str]) -> list[list[int]]:
         """The ids alone, which is faster."""
         return [encoding.ids for encoding in self.backend.encode_batch_fast(list(texts))]
+
+    def each(self, texts: Sequence[str]) -> Iterator[list[int]]:
+        """As `sequences`, for any number of texts."""
+        return (ids for some in in_batches(texts) for ids in self.sequences(some))
+
+    def with_offsets(self, texts: Sequence[str]) -> Iterator[tuple[str, tokenizers.Encoding]]:
+        """As `encode`, for any number of texts."""
+        return (x for some in in_batches(texts) for x in zip(some, self.encode(some), strict=True))
 
     def ids(self, text: str) -> list[int]:
         return self.sequences([text])[0]

@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from jaxuda.config.files import errors_located_in, import_method
-from jaxuda.errors import UsageError
+from jaxuda.errors import DivergedError, UsageError
 from jaxuda.methods.custom.checks import check_returned, checked_stage
-from jaxuda.methods.made_up import lifelike_outputs, made_up_result
+from jaxuda.methods.made_up import lifelike_arrays, lifelike_outputs, made_up_result
 from jaxuda.methods.rows import NoRowsError
 from jaxuda.methods.task import Task
 from jaxuda.training.stage import Plan, Result, Stage, Trained
@@ -32,12 +32,21 @@ def custom_method(file: str) -> Callable[[Task], Plan]:
 
 def _plan_after_a_dry_run(task: Task) -> Plan:
     """So that a mistake in its last stage shows before its first one trains."""
-    stages = next(dry := dry_run_plan(task))
-    with contextlib.suppress(StopIteration):
-        while True:
-            stages = dry.send([*map(made_up_result, stages)])
-    del stages
-    return (yield from _plan(task))
+    # Once for all seeds.
+    key = "dry run", repr(dataclasses.replace(task.config, seed=0)), len(task.source)
+    if task.built.setdefault(key, task) is task:
+        stages = next(dry := dry_run_plan(task))
+        with contextlib.suppress(StopIteration):
+            while True:
+                stages = dry.send([*map(made_up_result, stages)])
+        del stages
+    try:
+        return (yield from _plan(task))
+    except UsageError as error:
+        if not isinstance(error.__cause__, NoRowsError):
+            raise
+        # Its settings did that, as too high a threshold does. A sweep's other runs go on.
+        raise DivergedError(f"The run cannot go on. {error}") from error
 
 
 def dry_run_plan(task: Task) -> Plan:
@@ -50,11 +59,14 @@ def dry_run_plan(task: Task) -> Plan:
         return reader(*arguments)
 
     def lifelike(stage: Stage, result: Result) -> Result:
-        outputs, state = partial(read, lifelike_outputs, stage), partial(read, result.read_state)
-        return dataclasses.replace(result, read_outputs=outputs, read_state=state)
+        return dataclasses.replace(
+            result,
+            read_params=partial(lifelike_arrays, stage, result.read_params),
+            read_outputs=partial(read, lifelike_outputs, stage),
+            read_state=partial(read, lifelike_arrays, stage, result.read_state),
+        )
 
-    running = _plan(task)
-    stages = next(running)
+    stages = next(running := _plan(task))
     try:
         for _ in range(_MOST_ROUNDS):
             results = yield stages
@@ -73,6 +85,7 @@ def dry_run_plan(task: Task) -> Plan:
 
 def _plan(task: Task) -> Plan:
     module = import_method(task.config.method)
+    len(task.options)  # Read now, since the file may be edited while its stages train.
     path, results = Path(str(module.__file__)), None
     with errors_located_in(path, lambda: module.plan.__code__.co_firstlineno):
         running = module.plan(task)

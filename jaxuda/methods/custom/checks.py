@@ -107,6 +107,10 @@ def _trace(stage: Stage, shapes: tuple[Any, ...]) -> None:
         model = Forward(stage.model, frozen, params, jax.random.key(0), state)
         found = stage.loss(model, batches, options, jnp.float32(0))
         _check_found(found, state)
+        if len(found) < 3 and [*map(id, jax.tree.leaves(model.state))] != [
+            *map(id, jax.tree.leaves(state))
+        ]:
+            raise UsageError("The loss changes model.state, so it must return it: loss, {}, state")
         return found[0]
 
     frozen, params, *rest = shapes

@@ -1,6 +1,7 @@
 """Weights on disk: each of Hugging Face's formats, and our own trained parameters."""
 
 import contextlib
+import zlib
 from collections.abc import Callable, Container, Iterable, Iterator
 from pathlib import Path
 
@@ -72,9 +73,11 @@ def _pytorch(path: Path) -> Tensors:
 _WHOLE_READERS: dict[str, Callable[[Path], Tensors]] = {".msgpack": _msgpack, ".bin": _pytorch}
 
 
-def save_params(path: Path, params: Params) -> None:
+def save_params(path: Path, params: Params) -> dict[str, int]:
+    """Gives the file's CRC-32, by its name."""
     flat = {name: np.ascontiguousarray(x) for name, x in flatten_dict(params, sep="/").items()}
-    write_whole(path, safetensors.numpy.save(flat))
+    write_whole(path, content := safetensors.numpy.save(flat))
+    return {path.name: zlib.crc32(content)}
 
 
 def load_params(path: Path) -> Params:

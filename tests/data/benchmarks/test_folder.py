@@ -48,6 +48,16 @@ def test_a_source_is_scored_on_its_test_file_and_a_lone_file_is_its_own(mixed):
     assert problem.target_texts == problem.target_test.texts == texts("v1.2.csv")
 
 
+def test_splits_need_no_folder(tmp_path):
+    keys = write(tmp_path, "a_train.csv", "a_test.csv", "b.train.csv", "b-Test.csv", "contest.csv")
+    problem = load_problem(freeze(keys | {"data.target": "a"}))
+    assert [source.name for source in problem.sources] == ["b", "contest"]
+    assert (problem.target_texts, problem.target_test.texts) == (
+        texts("a_train.csv"),
+        texts("a_test.csv"),
+    )
+
+
 @pytest.mark.parametrize(
     ("changes", "pairs"),
     [
@@ -72,7 +82,7 @@ def test_amazon_has_16_domains_and_the_papers_five_by_default(tiny_data):
     ("names", "keys", "message"),
     [
         (["a.csv"], {}, "fewer than two domains"),
-        (["a.csv", "a.tsv", "b.csv"], {}, "the domain a twice"),
+        (["a.csv", "a.tsv", "b.csv"], {}, "the same split of a"),
         (["a/train.csv", "a/my_train.csv", "b.csv"], {}, "the same split"),
         (["a/test.csv", "b.csv"], {}, "only a test file"),
         (["a.csv", "b/test.csv"], {}, "but a has a train file"),

@@ -74,7 +74,7 @@ def test_no_row_is_lost_or_invented(tmp_path, name, content, texts):
         ("a.csv", b"text\na\0b\n", "line 2: there is a NUL"),
         ("a.csv", b"", "is empty"),
         ("a.jsonl", b'{"text": "a"}\n{"text": \n', "line 2"),
-        ("a.jsonl", b'["a"]\n', "line 1"),
+        ("a.jsonl", b'{"text": "a"}\n["a"]\n', "line 2"),
         ("a.jsonl", b'{"a":' * 60 + b"1" + b"}" * 60, "nested over 50"),
         ("a.json", b"[" * 200_000, "nested over 50"),
         ("a.csv", b"text\n" + b"x" * 1_000_002, "line 2.*1,000,000 characters"),

@@ -7,11 +7,10 @@ import openpyxl
 import pandas as pd
 import pytest
 
-from jaxuda.config.freeze import freeze
-from jaxuda.data.loading import load_problem
 from jaxuda.data.survey import survey
 from jaxuda.errors import UsageError
 from tests.support import tiny
+from tests.support.reading import problem
 
 CLEAN = tiny.reviews("kitchen")[:40].copy()
 CLEAN.loc[3, "text"] = 'A café’s "best" pan; it costs €9, or so\nthey say to me'  # noqa: RUF001
@@ -70,11 +69,6 @@ FORMS = {
         datasets.Dataset.from_pandas(CLEAN).class_encode_column("label").save_to_disk(path)
     ),
 }
-
-
-def problem(source, target=None, **keys):
-    places = {"data.source": [source], "data.target": target or source, "data.holdout": 0}
-    return load_problem(freeze(places | {f"data.{key}": value for key, value in keys.items()}))
 
 
 def assert_clean(found):

@@ -47,7 +47,7 @@ def test_the_page_runs_as_printed(bert_folder, tmp_path):
 
 def test_a_method_of_the_first_release_runs_and_its_model_needs_no_file(settings, tmp_path):
     method, workdir = tmp_path / "confident.py", tmp_path / "run"
-    method.write_text(RELEASED)
+    method.write_text(RELEASED + "DEFAULTS = {'loss': source_loss}\n")
     jaxuda.run(settings | {"method": method}, workdir)
     method.write_text(RELEASED + "\n")
     with pytest.raises(jaxuda.UsageError, match="its file has changed"):
@@ -113,7 +113,14 @@ MISTAKES = [
     (edited("task.start_params", "'warm'"), r"line 27: state\['teacher'\] must be an array"),
     (edited('"start": warm', '"start": [warm]'), "line 27: start must be one result"),
     (edited('result.state["teacher"]', "result.state"), "must be parameters"),
-    (edited('"weight": 1.0', '"weight": print'), r"DEFAULTS\['weight'\] must be a number"),
+    (edited('"weight": 1.0', '"weight": print'), "line 17: .*Unknown option 'weight'"),
+    (
+        edited(', {"teacher": teacher}', "").replace(
+            "    teacher = optax", "    model.state['teacher'] = optax"
+        ),
+        "must return it",
+    ),
+    (edited('"warm_up"', '"warm_up", task.unlabelled()'), "line 23: .*a stream with labels"),
     (after_scores("missing"), "line 26: NameError"),
     (after_scores("task.stream(task.target_texts, [0, 1])"), "line 26: labels needs an entry"),
 ]
@@ -148,3 +155,23 @@ def test_a_file_may_be_fixed_until_its_run_finishes(adapt, tmp_path):
         adapt(method, workdir=tmp_path / "run")
     method.write_text(code + "    return x\n")
     assert adapt(method, workdir=tmp_path / "run").metrics["source"]["accuracy"] > 0.9
+
+
+def test_a_run_that_chooses_no_rows_fails_alone_and_a_curve_is_the_kept_models(settings, tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "import jax\n"
+        "DEFAULTS = {'rows': 0}\n"
+        "def plan(task):\n"
+        "    [kept] = yield [task.supervised('kept')]\n"
+        "    jax.tree.leaves(kept.params)[0][...] /= float(jax.tree.leaves(kept.params)[0].sum())\n"
+        "    [found] = yield [task.scoring('scores', kept)]\n"
+        "    rows = found.outputs['source'].scores[:, 0].argsort()[: task.options.rows]\n"
+        "    task.stream(task.source.texts, rows=rows)\n"
+        "    yield [task.supervised('other', start=kept)]\n"
+        "    return kept\n"
+    )
+    keys = {"method": tmp_path / "mine.py", "sweep.grid": {"options.rows": [0, 1]}}
+    with pytest.raises(jaxuda.DivergedError, match=r"(?s)1 of 2 runs failed.*line 8.*one row"):
+        jaxuda.run(settings | keys | {"train.eval_every": 6}, tmp_path / "run")
+    [path] = tmp_path.glob("run/*/metrics.json")
+    assert json.loads(path.read_text())["curve"]["stage"] == "kept"

@@ -2,9 +2,10 @@ import pytest
 
 import jaxuda
 from jaxuda.commands.dry_run import plan_dry_run
-from jaxuda.config.freeze import freeze, override
+from jaxuda.config.freeze import freeze
 from jaxuda.config.options import check_options, options_of
 from jaxuda.config.sweep import runs_of
+from jaxuda.runs.resolve import configure
 from jaxuda.training.stacking import shape_of
 from tests.support.processes import ROOT, adapt_flags
 
@@ -34,7 +35,8 @@ def method(tmp_path):
         ("on", "false", False),
         ("on", "False", False),
         ("kind", "soft labels", "soft labels"),
-        ("kind", "7", "7"),
+        ("kind", "1.10", "1.10"),
+        ("kind", "None", "None"),
         ("sizes", "1,2.5", (1.0, 2.5)),
         ("sizes", 2, (2.0,)),
         ("any", "0.5", 0.5),
@@ -51,7 +53,7 @@ def test_a_value_takes_its_defaults_type(method, name, given, value):
         ({"options.rat": 1}, "Did you mean 'options.rate'"),
         ({"options.rate": "high"}, "options.rate is 'high', but must be a number"),
         ({"options.rate": "true"}, "must be a number"),
-        ({"options.rate": "NaN"}, "finite"),
+        ({"options.rate": "NaN"}, "must be a number"),
         ({"options.count": 2.5}, "must be a whole number"),
         ({"options.on": 2}, "must be true or false"),
         ({"options.sizes": "1,x"}, "must be a number"),
@@ -76,8 +78,9 @@ def test_a_built_in_method_runs_once_beside_a_grid_of_options(method):
     config.sweep.methods, config.sweep.grid = ["mmd", method], {"options.rate": [0.1, 0.2]}
     found = [run.config.options for run in runs_of(freeze(config))]
     assert found == [{}, {"count": 3, "rate": 0.1}, {"count": 3, "rate": 0.2}]
-    check_options(narrowed := freeze(override(config, {"method": "mmd"})))
-    assert len(runs_of(narrowed)) == 1
+    for other in ("mmd", CARRYING):
+        check_options(narrowed := configure(config, {"method": other}))
+        assert len(runs_of(narrowed)) == 1
 
 
 @pytest.mark.parametrize(
@@ -86,6 +89,7 @@ def test_a_built_in_method_runs_once_beside_a_grid_of_options(method):
         ("", "rate", [1, 0.5], 1),
         ("", "count", [1, 2], 1),
         ("", "kind", ["a", "b"], 2),
+        ("", "any", [0, 0.5], 2),
         (CARRYING, "neighbours", [1, 2], 2),  # The loss needs its value.
     ],
 )

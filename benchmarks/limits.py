@@ -1,0 +1,107 @@
+"""The time and memory in which `check` refuses what lies beyond each limit of docs/limits.md.
+
+python -m benchmarks.limits
+
+It exits 1 unless each refusal takes under 10 seconds of processor time and 2 GB.
+"""
+
+import argparse
+import gzip
+import json
+import sys
+import tempfile
+import zipfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from benchmarks.scale import measure
+from jaxuda.config.schema import KEYS
+
+KEY_CASES: list[dict[str, Any]] = [
+    *(
+        {key: [0.5] * 101 if facts.most == 100 else 10**9}
+        for key, facts in KEYS.items()
+        if facts.most
+    ),
+    {"sweep.grid": {"train.steps": [1, 10**9]}},
+    {"sweep.variants": {"x": {"model.lora_rank": 10**9}}},
+    {"sweep.seeds": [*range(200)], "sweep.grid": {"cepc.alpha": [*range(200)]}},
+    {"sweep.seeds": "0,0"},
+    {"sweep.methods": "mmd,mmd"},
+    {"sweep.grid": {"cepc.alpha": [1, 1.0]}},
+]
+
+
+def _text(content: Callable[[], str]) -> Callable[[Path], object]:
+    return lambda path: path.write_text(content())
+
+
+def _sparse(size: int, start: bytes = b"") -> Callable[[Path], None]:
+    def write(path: Path) -> None:
+        with path.open("wb") as file:
+            file.write(start)
+            file.truncate(size)
+
+    return write
+
+
+def _zipped(name: str) -> Callable[[Path], None]:
+    def write(path: Path) -> None:
+        with (
+            zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive,
+            archive.open(name, "w") as file,
+        ):
+            for _ in range(300):
+                file.write(b" " * 2**20)
+
+    return write
+
+
+def _nested_archives(path: Path) -> None:
+    content = b"text\nfine\n"
+    for _ in range(60):
+        content = gzip.compress(content)
+    path.write_bytes(content)
+
+
+FILES: dict[str, Callable[[Path], object]] = {
+    "cell.csv": _text(lambda: f"text,label\n{'x' * 2_000_000},a\n"),
+    "line.txt": _text(lambda: "x" * 100_000_000),
+    "columns.csv": _text(lambda: "text" + ",x" * 5_000_000),
+    "keys.jsonl": _text(
+        lambda: "".join(json.dumps({"text": "a", str(n): 1}) + "\n" for n in range(10**5))
+    ),
+    "lists.jsonl": _text(lambda: '{"text": "a", "x": ' + "[" * 50 + "]" * 50 + "}\n"),
+    "lists.json": _text(lambda: "[" * 10**7),
+    "classes.csv": _text(lambda: "text,label\n" + "".join(f"a,c{n}\n" for n in range(10**5))),
+    "size.csv": _sparse(20 * 2**30),
+    "size.json": _sparse(3 * 2**30, b"[" + b" " * 2**23),
+    "growth.csv.gz": lambda path: path.write_bytes(gzip.compress(b"a,b\n" * 2**22) * 600),
+    "growth.zip": _zipped("a.csv"),
+    "growth.xlsx": _zipped("xl/workbook.xml"),
+    "archives.gz": _nested_archives,
+    "folders": lambda path: path.joinpath(*"a" * 60).mkdir(parents=True),
+}
+
+
+def main() -> None:
+    argparse.ArgumentParser(description=__doc__).parse_args()
+    print("| Input | Exit | Processor seconds | GB | Message |\n| --- | --- | --- | --- | --- |")
+    is_quick = True
+    with tempfile.TemporaryDirectory() as scratch:
+        for name, write in {**FILES, "--config.train.steps=1000000000": None}.items():
+            path = Path(scratch, name)
+            if write:
+                write(path)
+            found = measure("check", "--source", path, "--target", path, *[name] * (not write))
+            used = f"{found.processor:.1f} | {found.memory:.2f}"
+            message = found.errors.replace(f"{scratch}/", "").strip()[7:90]
+            print(f"| {name} | {found.status} | {used} | {message} |")
+            is_quick &= found.status == 2 and found.processor < 10 and found.memory < 2
+            is_quick &= any(word in found.errors for word in ("limit", "over", "may pass"))
+    sys.exit(not is_quick)
+
+
+if __name__ == "__main__":
+    main()

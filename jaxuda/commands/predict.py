@@ -1,0 +1,105 @@
+"""Streams a file's predictions to an output that is whole or absent, and replaces nothing else."""
+
+import contextlib
+import itertools
+import os
+import signal
+import stat
+import sys
+import threading
+from collections.abc import Collection, Iterator, Mapping
+from pathlib import Path
+from typing import BinaryIO
+
+from jaxuda.data.files.reading import ReadOptions
+from jaxuda.data.files.tables import read_parts
+from jaxuda.errors import UsageError, by_suffix
+from jaxuda.evaluation.predictions import WRITERS, no_formula
+from jaxuda.system import run_files
+from jaxuda.system.storage import as_folder, writing
+
+
+def predict(
+    workdir: str,
+    place: str,
+    output: Path | None,
+    model: str | None,
+    changes: Mapping[str, str],
+    threshold: float | None,
+    keep: str,
+) -> None:
+    given = Path(place).expanduser()
+    if not given.exists() and not ("#" in place or place.startswith("hf://")):
+        raise UsageError(f"{place} does not exist.")
+    write = by_suffix(output, WRITERS) if output else WRITERS[".csv"]
+    others: Collection[str] = ()
+    if output and output.exists():
+        others = _columns_to_replace(output, given, Path(workdir).expanduser())
+    if others and not keep:
+        raise _holds_more(output)
+
+    from jaxuda.trained.predictor import read_predictor  # Late, so that a slip needs no JAX.
+
+    predictor = read_predictor(as_folder(workdir), model)
+    with _exiting_on_sigterm():
+        first = next(parts := predictor.predict_in_parts(place, changes, threshold, keep))
+        if not set(others) <= {*first.columns, *map(no_formula, first.columns)}:
+            raise _holds_more(output)
+        with writing(output) if output else _standard_output() as file:
+            write(itertools.chain([first], parts), file)
+
+
+def _columns_to_replace(output: Path, given: Path, workdir: Path) -> list[str]:
+    """Those beside its predictions. Only earlier predictions may go, and not the run's own."""
+    kept = {"the input": given, "the run's own predictions": workdir / run_files.PREDICTIONS}
+    for what, path in kept.items():
+        if path.exists() and output.samefile(path):
+            raise UsageError(f"--output would overwrite {what}, {path}. Name another file.")
+    if not output.stat().st_size:
+        return []
+    try:
+        columns = list(next(read_parts(output, ReadOptions(("row", "label")), 1)).columns)
+    except UsageError:
+        columns = []
+    if columns[:2] != ["row", "label"] or not "".join(columns[2:3]).startswith("p_"):
+        raise _holds_more(output)
+    return [column for column in columns[2:] if not column.startswith("p_")]
+
+
+def _holds_more(output: Path | None) -> UsageError:
+    return UsageError(f"--output would overwrite {output}, which holds more than predictions.")
+
+
+@contextlib.contextmanager
+def _exiting_on_sigterm() -> Iterator[None]:
+    """By an exception, so that the half-written output is removed."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL if previous is None else previous)
+
+
+@contextlib.contextmanager
+def _standard_output() -> Iterator[BinaryIO]:
+    """If the shell has sent it to a file, a failure takes back what was written."""
+    start = None
+    with contextlib.suppress(OSError):  # It may have no file descriptor.
+        if stat.S_ISREG((facts := os.fstat(sys.stdout.fileno())).st_mode):
+            # With 2>&1, that would take back the messages too.
+            start = (
+                None if os.path.samestat(facts, os.fstat(sys.stderr.fileno())) else facts.st_size
+            )
+    try:
+        yield sys.stdout.buffer
+        sys.stdout.buffer.flush()
+    except BaseException as error:
+        if start is not None:
+            os.ftruncate(sys.stdout.fileno(), start)
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # For what is buffered.
+        if isinstance(error, OSError) and not isinstance(error, BrokenPipeError):
+            raise UsageError(f"Cannot write the predictions: {error.strerror or error}.") from error
+        raise

@@ -1,0 +1,41 @@
+"""Text with no columns: a text on each line, with or without fastText's labels."""
+
+import re
+from collections.abc import Sequence
+
+from jaxuda.data.files.reading import File, ReadOptions, Rows, lines, note_encoding
+
+_LABEL = re.compile(r"(?<!\S)__label__(\S+)[ \t]*")
+_LABEL_FIRST = re.compile(r"__label__[^\s,;|]+ ")
+
+
+def plain_rows(file: File, reading: ReadOptions) -> Rows:
+    """A blank line is an empty text, unless the file ends."""
+    note_encoding(file, reading)
+    yield {reading.wanted[0]: ""}
+    blank = 0
+    for line in lines(file, reading):
+        if text := line.rstrip("\r\n"):
+            yield from ({reading.wanted[0]: ""} for _ in range(blank))
+            yield {reading.wanted[0]: text}
+        blank = 0 if text else blank + 1
+
+
+def is_fasttext(start: Sequence[str], may_be_table: bool) -> bool:
+    """A text may mention such a label, and a table's cell may be one."""
+    filled = [line for line in start if line.strip()]
+    if may_be_table:
+        return bool(filled) and all(map(_LABEL_FIRST.match, filled))
+    labelled = sum(bool(_LABEL.search(line)) for line in filled)
+    return any(map(_LABEL.match, filled)) or labelled > len(filled) / 2
+
+
+def fasttext_rows(file: File, reading: ReadOptions) -> Rows:
+    rows, column = plain_rows(file, reading), reading.wanted[0]
+    yield {**next(rows), reading.label: ""}
+    for row in rows:
+        labels = [*dict.fromkeys(_LABEL.findall(text := row[column]))]
+        if labels:
+            text = _LABEL.sub("", text).strip()
+        # Several are refused only where labels are read.
+        yield {column: text, reading.label: labels if len(labels) > 1 else "".join(labels)}

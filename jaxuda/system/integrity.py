@@ -1,0 +1,75 @@
+"""Tells a run folder's whole files from those that are cut short or damaged. Needs no JAX."""
+
+import json
+import zlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from jaxuda.errors import UsageError
+from jaxuda.system import run_files
+from jaxuda.system.storage import is_remote
+
+CHECKSUMS = "checksums"  # The key of a JSON file that has the CRC-32 of the files beside it.
+
+_BLOCK = 2**24
+_ENDINGS = {".html": b"</html>", ".png": b"IEND\xaeB`\x82"}
+
+
+def damaged(path: Path) -> UsageError:
+    return UsageError(f"{path} is missing or damaged. The run's training command writes it again.")
+
+
+def json_object(path: Path, *keys: str) -> dict[str, Any] | None:
+    """None if it is missing or damaged, or lacks one of the keys."""
+    try:
+        found = json.loads(path.read_bytes())
+    except (FileNotFoundError, ValueError):
+        return None
+    return found if isinstance(found, dict) and found.keys() >= set(keys) else None
+
+
+def read_metrics(folder: Path) -> dict[str, Any]:
+    if (found := json_object(folder / run_files.METRICS)) is None:
+        raise damaged(folder / run_files.METRICS)
+    return found
+
+
+def has_whole_arrays(path: Path, checksums: Mapping[str, int]) -> bool:
+    """0.1.0 kept no checksum, but a safetensors file's header says how long it is."""
+    if not path.exists() or is_remote(path):  # A bucket checks its own objects.
+        return path.exists()
+    with path.open("rb") as file:
+        if path.name in checksums:
+            found = 0
+            while block := file.read(_BLOCK):
+                found = zlib.crc32(block, found)
+            return found == checksums[path.name]
+        length, size = int.from_bytes(file.read(8), "little"), path.stat().st_size
+        try:
+            header = json.loads(file.read(min(length, size)))
+        except ValueError:
+            return False
+    ends = (one["data_offsets"][1] for one in header.values() if "data_offsets" in one)
+    return size == 8 + length + max(ends, default=0)
+
+
+def model_damage(folder: Path) -> Path | None:
+    """The first file that a trained run cannot do without, and lacks."""
+    description, params = folder / run_files.DESCRIPTION, folder / run_files.PARAMS
+    if json_object(folder / run_files.METRICS, "method", "calibration") is None:
+        return folder / run_files.METRICS
+    if (described := json_object(description, "labels", "columns")) is None:
+        return description
+    return None if has_whole_arrays(params, described.get(CHECKSUMS, {})) else params
+
+
+def has_cut_predictions(folder: Path, rows: int) -> bool:
+    """By its lines, so that a copy that someone has sorted or saved again still counts as whole."""
+    with (folder / run_files.PREDICTIONS).open("rb") as file:
+        return sum(x.count(b"\n") for x in iter(lambda: file.read(_BLOCK), b"")) <= rows
+
+
+def is_whole_page(path: Path) -> bool:
+    """Of HTML or PNG."""
+    return path.exists() and path.read_bytes().rstrip().endswith(_ENDINGS[path.suffix])

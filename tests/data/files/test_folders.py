@@ -1,0 +1,175 @@
+"""Folders, and files whose name does not say what they hold."""
+
+import gzip
+import json
+
+import openpyxl
+import pyarrow
+import pytest
+
+from jaxuda.data.files.tables import as_table, read_table
+from jaxuda.errors import UsageError
+from tests.support.reading import problem, rows_of, write
+
+TABLE, ROWS = (
+    "text,label\nIt is fine,good\nIt broke,bad\n",
+    [("It is fine", "good"), ("It broke", "bad")],
+)
+DOCUMENTS = {
+    f"{label}/{n}.txt": f"{label} {n}\r\n\r\nA, b\tc\r\n"
+    for label in ("bad", "good")
+    for n in range(3)
+}
+
+
+def notes(found):
+    return " ".join(found.notes)
+
+
+def test_every_table_is_read_and_every_other_file_is_named(tmp_path):
+    other = {"notes.txt": "Ask Jo", "README.md": "# Hi", "a.png": b"\x89PNG\0", ".DS_Store": b"\0"}
+    other |= {"a.csv.bak": TABLE, "empty.csv": "", ".git/config": "x"}
+    tables = {"reviews_train.csv": TABLE, "z/more.tsv": "Mood\tReview\ngood\tSo so\ngood\tOK"}
+    found = problem(write(tmp_path, other | tables | {"header.csv": "text,label\n"}))
+    assert (
+        rows_of(found.sources[0])
+        == rows_of(found.target_test)
+        == [*ROWS, ("So so", "good"), ("OK", "good")]
+    )
+    assert "7 files are left out" in notes(found)
+    assert all(name.removesuffix("/config") in notes(found) for name in other)
+
+
+def test_a_plain_folder_has_no_splits_unless_one_is_named(tmp_path):
+    write(tmp_path, {"train.csv": TABLE, "test.csv": TABLE.replace("It", "All"), "more.csv": TABLE})
+    assert len(problem(tmp_path).target_texts) == 6
+    found = problem(f"{tmp_path}#train", f"{tmp_path}#test")
+    assert (rows_of(found.sources[0]), found.target_texts) == (ROWS, ("All is fine", "All broke"))
+    assert "2 files are left out: more.csv, test.csv" in notes(found)
+    with pytest.raises(UsageError, match="Unknown split"):
+        problem(f"{tmp_path}#dev")
+
+
+@pytest.mark.parametrize("within", ["", "reviews/train/"])
+def test_a_folder_for_each_class_has_a_text_in_each_file(tmp_path, within):
+    files = DOCUMENTS | {"urls.txt": "x", "good/README": "y"}
+    found = problem(write(tmp_path, {within + name: x for name, x in files.items()}))
+    expected = [(f"{x} {n}\n\nA, b\tc", x) for x in ("bad", "good") for n in range(3)]
+    assert rows_of(found.sources[0]) == rows_of(found.target_test) == expected
+    assert "2 files are left out" in notes(found)
+    assert len(problem(tmp_path, one_text_per_file=False).target_texts) == 18
+
+
+def test_a_targets_folders_need_not_be_classes(tmp_path):
+    write(tmp_path, {"a.csv": TABLE, "new/may/1": "One\nmail", "new/june/2": "Two"})
+    found = problem(tmp_path / "a.csv", tmp_path / "new")
+    assert rows_of(found.target_test) == [("Two", ""), ("One\nmail", "")]
+    assert "is not scored" in notes(found)
+
+
+def test_a_flat_folder_has_a_text_on_each_line_unless_the_key_says_otherwise(tmp_path):
+    write(tmp_path, {"a.csv": TABLE} | {f"new/{n}.txt": "one\ntwo\nthree\n" for n in range(6)})
+    found = problem(tmp_path / "a.csv", tmp_path / "new")
+    assert (len(found.target_texts), "data.one_text_per_file=true" in notes(found)) == (18, True)
+    found = problem(tmp_path / "a.csv", tmp_path / "new", one_text_per_file=True)
+    assert found.target_texts == ("one\ntwo\nthree",) * 6
+
+
+def test_a_folder_that_links_to_itself_is_read_once(tmp_path):
+    (write(tmp_path, {"a.csv": TABLE}) / "again").symlink_to(tmp_path)
+    assert rows_of(problem(tmp_path).sources[0]) == ROWS
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.txt", TABLE.replace(",", "\t").replace("\n", "\r\n").encode("utf-16")),
+        ("a.txt", "Export\n\n" + TABLE.replace(",", "\t")),
+        ("a.txt", "Review\tSentiment\n" + TABLE[11:].replace(",", "\t")),
+        ("a.txt", "__label__good It is fine\n__label__bad\tIt broke\n"),
+        ("a.train", "It is fine __label__good\nIt broke __label__bad\n"),
+        ("a.csv", "__label__good It is fine\n__label__bad It broke\n"),
+        ("a.csv", gzip.compress(TABLE.encode())),
+        ("a.csv.gz", TABLE),
+        ("export.2024", TABLE),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_a_file_is_read_by_what_it_holds(tmp_path, name, content):
+    found = problem(write(tmp_path, {name: content}) / name)
+    assert rows_of(found.sources[0]) == rows_of(found.target_test) == ROWS
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        ["Well, fine", "So, bad", "Yes, good", "No, never", "Ah, well", "Oh, my"],
+        ["What does __label__x mean?", "No idea", "Ask"],
+        ["[urgent] It broke", "{sic} no"],
+        ["Feedback", "Fine", "A\ttab"],
+    ],
+)
+def test_lines_of_text_stay_lines_of_text(tmp_path, lines):
+    assert read_table(write(tmp_path, {"a.txt": "\n".join(lines)}) / "a.txt").columns == {
+        "text": lines
+    }
+
+
+def test_a_lone_column_of_excels_unicode_text_loses_its_header(tmp_path):
+    write(tmp_path, {"a.txt": 'Review\r\n"One, two"\r\nThree\r\n'.encode("utf-16")})
+    assert read_table(tmp_path / "a.txt").columns == {"Review": ["One, two", "Three"]}
+
+
+def test_a_run_of_the_release_reads_as_it_did(tmp_path):
+    write(tmp_path, {"a.csv": "text,label\nOne,0.5\nTwo,0.50\n", "b.txt": "__label__a Fine\n"})
+    found = problem(tmp_path / "a.csv", tmp_path / "b.txt", detect_format=False)
+    assert (found.labels, found.target_texts) == (("0.5", "0.50"), ("__label__a Fine",))
+    assert problem(tmp_path / "a.csv", detect_format=False).target_test.labels == ("0.5", "0.50")
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "note"),
+    [
+        ("a.csv", TABLE + "text,label\n" * 3, "3 repeats of the header, on line 4, 5, 6,"),
+        ("a.csv", TABLE.replace("good\n", "good\n\n\n"), "2 blank lines"),
+        ("a.csv", "Export\nof May\n" + TABLE, "2 lines above its header"),
+        ("a.csv", TABLE + '"So bad,bad\nOnly 5",good\n', "line 4: quotes join 2 lines"),
+        ("a.json", json.dumps({"rows": [{"text": "a"}], "more": ["b", "c"]}), "1 other lists"),
+    ],
+)
+def test_what_is_left_out_of_a_file_is_counted(tmp_path, name, content, note):
+    assert note in notes(read_table(write(tmp_path, {name: content}) / name))
+
+
+def test_a_hidden_sheet_is_named(tmp_path):
+    book = openpyxl.Workbook()
+    for sheet in (book.active, book.create_sheet("old")):
+        for row in [("text", "label"), *ROWS]:
+            sheet.append(row)
+    book["old"].sheet_state = "hidden"
+    book.save(tmp_path / "a.xlsx")
+    assert "1 are left out: 'old'" in notes(problem(tmp_path / "a.xlsx"))
+
+
+@pytest.mark.parametrize(
+    ("files", "message"),
+    [
+        ({"a.csv": TABLE, "b.csv": "id,n\n1,2\n3,4\n"}, r"b\.csv"),
+        ({"a.csv.gz": gzip.compress(TABLE.encode())[:-9]}, r"Cannot read .*a\.csv\.gz"),
+        ({"a.csv.gz": gzip.compress(b"text,label\na,b,c\n")}, r"a\.csv\.gz, line 2"),
+        ({"a.zip": b"PK\3\4 cut"}, "cut short"),
+        ({"a.png": b"\x89PNG"}, r"holds no table and no text. It has: a\.png"),
+        ({"a.txt": "__label__a __label__b Both\n"}, "data row 1.*one text or label"),
+        ({"a.json": '{"1": {"text": "a"}, "1": {"text": "b"}}'}, "the key '1' twice"),
+    ],
+)
+def test_a_file_that_cannot_be_read_is_named(tmp_path, files, message):
+    with pytest.raises(UsageError, match=message):
+        problem(write(tmp_path, files))
+
+
+def test_arrow_in_memory():
+    table = pyarrow.table({"text": ["a", None], "label": ["x", "y"]})
+    for form in (table, table.to_batches()[0], pyarrow.concat_tables([table[:1], table[1:]])):
+        assert as_table(form, "source", ["text", "label"]).columns == table.to_pydict()
+    assert as_table(table["label"], "target", ["text"]).columns == {"text": ["x", "y"]}
