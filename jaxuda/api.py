@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 from jaxuda.config.files import get_config, given_keys
 from jaxuda.config.freeze import freeze, override
+from jaxuda.config.limits import check_limits
+from jaxuda.config.schema import Config, MeshConfig
 from jaxuda.errors import UsageError
 from jaxuda.runs.experiment import run_experiment
 from jaxuda.runs.inputs import Inputs
@@ -60,7 +62,7 @@ def adapt(
     settings = override(config or {}, changes)
     if (asked := freeze(settings)).is_sweep:
         raise UsageError("jaxuda.adapt returns one classifier. For a sweep, use jaxuda.run.")
-    hosts.join(asked.mesh)
+    _join(asked.mesh)
     if hosts.several() and not workdir:
         raise UsageError("Several processes need a workdir that all of them can reach.")
     given = given_keys(config or {}) | changes.keys()
@@ -95,7 +97,7 @@ def prepare_run(
     settings = get_config(config) if isinstance(config, str | os.PathLike) else config
     frozen = configure(settings, changes)
     if not dry_run:
-        hosts.join(frozen.mesh)
+        _join(frozen.mesh)
     given = given_keys(settings) | given_keys(changes)
     experiment = resolve_config(frozen, given, as_folder(workdir))
     warn_of_unread(changes, experiment.config)
@@ -111,11 +113,16 @@ def prepare_adapt(
 ) -> Experiment:
     """`typed` is the part of `settings` that the user set. The rest gives way to a folder's."""
     if not dry_run:
-        hosts.join(freeze(settings).mesh)
+        _join(freeze(settings).mesh)
     folder, inputs = as_folder(workdir), Inputs(tables)
     experiment = resolve_adapt(settings, given_keys(typed), folder, inputs, weights=not dry_run)
     warn_of_unread(typed, experiment.config)
     return experiment
+
+
+def _join(mesh: MeshConfig) -> None:
+    check_limits(Config(mesh=mesh))  # Or it would wait for processes that never come.
+    hosts.join(mesh)
 
 
 def _load(workdir: PathLike, model: str | None, backbones: Backbones) -> "Classifier":

@@ -1,6 +1,7 @@
 import gc
 import logging
 import os
+import sys
 from pathlib import Path
 
 import fsspec
@@ -169,6 +170,7 @@ def no_hub(monkeypatch):
 def command(monkeypatch, capsys):
     """Runs the command in this process, and gives its status, output and errors."""
     monkeypatch.setattr("jaxuda.cli.tune_allocators", lambda: None)
+    monkeypatch.setattr(sys, "unraisablehook", sys.unraisablehook)
     logger = logging.getLogger("jaxuda")
     for attribute in ("handlers", "propagate", "level"):
         monkeypatch.setattr(logger, attribute, getattr(logger, attribute))

@@ -5,6 +5,7 @@ import os
 import sys
 import traceback
 from collections.abc import Sequence
+from typing import Any
 
 from jaxuda.cli.flags import parse
 from jaxuda.errors import DivergedError, UsageError
@@ -78,5 +79,13 @@ def _log_to_stderr() -> None:
     logger = logging.getLogger("jaxuda")
     logger.handlers, logger.propagate = [_Notices()], False
     logger.setLevel(logging.INFO)
-    # Orbax logs a failed save at length, and then raises the error that we report.
-    logging.getLogger("absl").setLevel(logging.CRITICAL)
+    # Orbax logs a failed save or restore at length, and then raises the error that we report.
+    for name in ("absl", "asyncio"):
+        logging.getLogger(name).setLevel(logging.CRITICAL)
+    sys.unraisablehook = _print_unless_after_a_failed_save
+
+
+def _print_unless_after_a_failed_save(unraisable: "sys.UnraisableHookArgs") -> None:
+    """TensorStore has this to say for each array that it was still at."""
+    if str(unraisable.exc_value) != "Event loop is closed":
+        sys.__unraisablehook__(unraisable)

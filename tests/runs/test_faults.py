@@ -92,17 +92,17 @@ def zero(path):
 
 
 @pytest.mark.parametrize(
-    ("moment", "files"),
+    ("moment", "pattern"),
     [
         ("", "**/*"),
         ("predictions.csv", "stages/*/*"),
         pytest.param("params.safetensors", "checkpoints/**/*", marks=pytest.mark.slow),
     ],
 )
-def test_each_file_cut_or_missing(flags, command, moments, tmp_path, moment, files):
+def test_each_file_cut_or_missing(flags, command, moments, tmp_path, moment, pattern):
     copies, whole = moments
     start = next(x for name, x in copies.items() if name.endswith(moment)) if moment else whole
-    paths = [p.relative_to(start) for p in start.glob(files) if p.is_file()]
+    paths = [p.relative_to(start) for p in start.glob(pattern) if p.is_file()]
     paths = [p for p in paths if p.parts[0] != "tensorboard" and (moment or p.parts[0] != "stages")]
     assert len(paths) >= 3
     for number, (path, damage) in enumerate(itertools.product(paths, (cut, Path.unlink, zero))):

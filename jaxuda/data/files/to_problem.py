@@ -144,8 +144,8 @@ class DomainReader:
         if not any(test.labels):
             raise UsageError(
                 f"{table.name} is a test file, but has no labels in a column "
-                f"{self._config.label_column!r}. Its columns are {list(table.each[0].columns)[:50]}. "
-                "To label a file, use predict."
+                f"{self._config.label_column!r}. Its columns are "
+                f"{list(table.each[0].columns)[:50]}. To label a file, use predict."
             )
         return test
 
