@@ -5,7 +5,6 @@ import os
 import sys
 import traceback
 from collections.abc import Sequence
-from typing import Any
 
 from jaxuda.cli.flags import parse
 from jaxuda.errors import DivergedError, UsageError

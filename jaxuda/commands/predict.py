@@ -32,6 +32,8 @@ def predict(
     if not given.exists() and not ("#" in place or place.startswith("hf://")):
         raise UsageError(f"{place} does not exist.")
     write = by_suffix(output, WRITERS) if output else WRITERS[".csv"]
+    if output and given.is_dir() and output.resolve().is_relative_to(given.resolve()):
+        raise UsageError(f"--output would become a part of the input, {place}. Put it elsewhere.")
     others: Collection[str] = ()
     if output and output.exists():
         others = _columns_to_replace(output, given, Path(workdir).expanduser())

@@ -98,9 +98,11 @@ def load_problem(
     if not config.test:
         return problem
     test, notes = read_scored(config.test, config, columns, problem.labels)
-    # A label of the map that either lacks may be the other's.
-    own = [x for x in notes if not x.startswith("data.label_map names")]
-    return dataclasses.replace(problem.with_test(test), notes=(*problem.notes, *own))
+    # A label of the map is unused only if both lack it.
+    both = set(notes) & set(problem.notes)
+    every = dict.fromkeys([*problem.notes, *notes])
+    kept = (x for x in every if x in both or not x.startswith("data.label_map names"))
+    return dataclasses.replace(problem.with_test(test), notes=tuple(kept))
 
 
 def read_scored(

@@ -3,7 +3,9 @@
 import contextlib
 import datetime
 import json
+import logging
 import math
+import operator
 import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, BinaryIO
@@ -13,6 +15,8 @@ import pandas as pd
 from jaxtyping import Float
 
 from jaxuda.errors import UsageError
+
+logger = logging.getLogger(__name__)
 
 # Writes a table's parts as they come, so that no more than one is in memory.
 Writer = Callable[[Iterable[pd.DataFrame], BinaryIO], None]
@@ -65,6 +69,7 @@ def _as_text(value: Any) -> str | None:
 
 def _delimited(separator: str) -> Writer:
     def write(parts: Iterable[pd.DataFrame], file: BinaryIO) -> None:
+        changed = 0
         for index, part in enumerate(parts):
             # An apostrophe keeps a spreadsheet from running a label as a formula.
             safe, kept = (
@@ -72,12 +77,20 @@ def _delimited(separator: str) -> Writer:
                 _kept(part),
             )
             for name in kept:
-                safe[name] = [no_formula(_as_text(cell) or "") for cell in part[name]]
+                texts = [_as_text(cell) or "" for cell in part[name]]
+                safe[name] = cells = [*map(no_formula, texts)]
+                changed += sum(map(operator.ne, cells, texts))
             header = False if index else [*map(no_formula, part.columns)]
             # The csv module quotes a cell with a lone CR only if lines end with one.
             end = "\r\n" if kept else "\n"
             text = safe.to_csv(index=False, header=header, lineterminator=end, sep=separator)
             file.write(text.encode(errors="backslashreplace"))
+        if changed:
+            logger.warning(
+                "%d kept cells gained an apostrophe, so that a spreadsheet does not run them. "
+                "A .jsonl or .parquet output has them as they are.",
+                changed,
+            )
 
     return write
 
@@ -104,16 +117,11 @@ def _parquet(parts: Iterable[pd.DataFrame], file: BinaryIO) -> None:
     def table(part: pd.DataFrame) -> Any:
         found = pyarrow.Table.from_pandas(part.drop(columns=[*types]), preserve_index=False)
         for name, kind in types.items():
-            cells = part[name].tolist()
-            try:
-                column = pyarrow.array(
-                    [*map(_as_text, cells)] if kind == pyarrow.string() else cells, from_pandas=True
-                ).cast(kind)
-            except (pyarrow.ArrowException, OverflowError):
+            if (column := _as_arrow(part[name].tolist(), kind)) is None:
                 raise UsageError(
                     f"The column {name!r} begins as {kind}, and later holds something else. "
                     "Parquet has one type for a column, so write .jsonl or .csv."
-                ) from None
+                )
             found = found.append_column(name, column)
         return found
 
@@ -123,11 +131,26 @@ def _parquet(parts: Iterable[pd.DataFrame], file: BinaryIO) -> None:
             writer.write_table(table(part))
 
 
+def _as_arrow(cells: list[Any], kind: Any) -> Any:
+    """None if they are not of that type. A cast would make 7 of "007"."""
+    import pyarrow
+
+    if kind == pyarrow.string():
+        return pyarrow.array([*map(_as_text, cells)], kind)
+    with contextlib.suppress(pyarrow.ArrowException, OverflowError):
+        found = pyarrow.array(cells, from_pandas=True)
+        is_widened = (found.type, kind) == (pyarrow.int64(), pyarrow.float64())
+        if found.type in (kind, pyarrow.null()) or is_widened:
+            return found.cast(kind)
+    return None
+
+
 def _arrow_type(cells: Sequence[Any]) -> Any:
     """Numbers, booleans and dates keep their type, and all else is text."""
     import pyarrow
 
     kinds = {type(cell) for cell in cells if not _is_missing(cell)}
+    kinds -= {int} if float in kinds else set()
     if len(kinds) == 1 and issubclass(kinds.pop(), int | float | datetime.date):
         with contextlib.suppress(pyarrow.ArrowException, OverflowError):
             return pyarrow.array(cells, from_pandas=True).type

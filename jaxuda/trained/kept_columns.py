@@ -5,6 +5,7 @@ import logging
 import pandas as pd
 
 from jaxuda.data.files.columns import named
+from jaxuda.data.files.folders import FILE
 from jaxuda.data.files.reading import listed
 from jaxuda.data.files.tables import Table
 from jaxuda.errors import unknown
@@ -26,6 +27,8 @@ class KeptColumns:
     def beside(self, predictions: pd.DataFrame, part: Table) -> pd.DataFrame:
         if not self._given:
             return predictions
+        if not self._is_all and self._given not in _ALL and not named(part, FILE):
+            part = part._replace(columns=part.columns | {FILE: [part.name] * part.rows})
         if self._names is None:
             self._names = self._choose(part, [*predictions.columns])
         found = {name: named(part, name) for name in self._names}
@@ -52,8 +55,10 @@ class KeptColumns:
     def _choose(self, part: Table, taken: list[str]) -> dict[str, str]:
         self._is_all = self._given in _ALL and self._given not in part.columns
         asked = [self._given] if self._given in part.columns else self._given.split(",")
+        # A nested field stands for those within it.
+        wanted = [x for name in filter(None, map(str.strip, asked)) for x in _within(part, name)]
         names: dict[str, str] = {}
-        for name in part.columns if self._is_all else filter(None, map(str.strip, asked)):
+        for name in part.columns if self._is_all else wanted:
             if not (own := named(part, name)):
                 raise unknown(f"column of {part.name} in --keep:", name, part.columns)
             new = own
@@ -61,3 +66,10 @@ class KeptColumns:
                 new = f"input_{new}"
             taken.append(names.setdefault(own, new))
         return names
+
+
+def _within(part: Table, name: str) -> list[str]:
+    is_empty = not any(cell is not None for cell in part.columns.get(name, ()))
+    return [column for column in part.columns if is_empty and column.startswith(f"{name}.")] or [
+        name
+    ]

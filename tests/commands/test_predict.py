@@ -109,3 +109,10 @@ def test_a_full_disk_under_standard_output_is_one_line_and_leaves_nothing(run, t
         "error: Cannot write the predictions: File too large.\n",
     )
     assert (tmp_path / "out.csv").read_bytes() == b""
+
+
+def test_text_never_becomes_a_number_and_an_output_never_an_input(predict, tmp_path):
+    write(tmp_path, {"in/a.jsonl": '{"id": 1, "text": "good"}', "in/b.csv": "id,text\n007,bad\n"})
+    assert "write .jsonl or .csv" in predict("--keep", "id", "--output", "o.parquet", place="in")[2]
+    assert "a part of the input" in predict("--output", "in/out.csv", place="in")[2]
+    assert predict("--keep", "file,id", place="in")[1].endswith(",in/b.csv,007\r\n")

@@ -2,6 +2,7 @@
 
 import bz2
 import gzip
+import io
 import itertools
 import lzma
 import re
@@ -38,7 +39,7 @@ PACKED = (*_COMPRESSED, ".tgz", ".zip", ".tar")
 
 
 def is_workbook(file: File) -> bool:
-    if not file.head(4).startswith(b"PK\3\4"):
+    if not (file.head(4) == b"PK\3\4" and zipfile.is_zipfile(file.path)):
         return False
     with zipfile.ZipFile(file.path) as archive:
         return "xl/workbook.xml" in archive.namelist()
@@ -86,7 +87,12 @@ class Unpacker:
                     return [File(self._copy(packed), file.name, bare)]
         if head[257:263] in (b"ustar\0", b"ustar "):
             with tarfile.open(file.path) as tar:
-                members = [(x.name, partial(tar.extractfile, x)) for x in tar if not x.isdir()]
+                entries = (x for x in itertools.islice(tar, MOST_FILES + 1) if not x.isdir())
+                # A link or a device becomes an empty file, which a note then names.
+                members = [
+                    (x.name, partial(tar.extractfile, x) if x.isfile() else io.BytesIO)
+                    for x in entries
+                ]
                 return self._members(file, bare, members)
         if head.startswith(b"PK") and file.suffix in ("", ".zip") and zipfile.is_zipfile(file.path):
             if is_workbook(file):

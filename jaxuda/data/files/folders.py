@@ -1,5 +1,7 @@
 """The files of a folder or an archive, and how they make up a set of rows."""
 
+import itertools
+import mimetypes
 import os
 import re
 from collections import Counter
@@ -7,37 +9,38 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path, PurePath
 from typing import NamedTuple
+from urllib.parse import unquote
 
+from jaxuda.data.domains import in_reading_order
 from jaxuda.data.files.archives import MOST_FILES
 from jaxuda.data.files.formats import PLAIN, READERS, Reader, find_reader
+from jaxuda.data.files.formats.text_lines import plain_rows
+from jaxuda.data.files.headers import TEXT_NAMES, folded
 from jaxuda.data.files.reading import (
     LONGEST_CELL,
     MOST_NESTING,
     File,
     ReadOptions,
+    Row,
     Rows,
     check_size,
     encoding_of,
     lines,
     listed,
+    with_common_encoding,
 )
-from jaxuda.data.files.text_lines import plain_rows
-from jaxuda.errors import UsageError, unknown
+from jaxuda.data.files.splits import SAVED, is_split
+from jaxuda.errors import UsageError
 
-FILE = "file"  # The column that says where each document is.
+FILE = "file"  # The column that says where each text is.
 
 _HIDDEN = re.compile(r"\.[^.]|~\$|__MACOSX$|__pycache__$")
-_NO_DATA = re.compile(
-    r"(readme|licen[cs]e|copying)(\.\w+)?|.*(~|\.(bak|old|orig|tmp))", re.IGNORECASE
-)
-_DOCUMENTS = (*PLAIN, ".md", ".eml")
-_SHARD = re.compile(r"(.+)-\d{5}-of-\d{5}")
-# As `datasets` finds them in files' and folders' names.
-_SPLITS = {
-    "train": {"train", "training"},
-    "validation": {"validation", "valid", "dev", "val"},
-    "test": {"test", "testing", "eval", "evaluation"},
-}
+_BACKUP = re.compile(r".*(~|\.(bak|old|orig|tmp))", re.IGNORECASE)
+_ABOUT = re.compile(r"(README|LICEN[CS]E|COPYING|MAKEFILE)(\.(TXT|MD|RST|txt|md|rst))?")
+_TABLES = READERS.keys() - set(PLAIN)
+_PARTITION = re.compile(r"(\w+)=(.*)")  # As pandas and Spark name a Parquet data set's folders.
+_SMALL = 2**20  # Bytes.
+_PEEKED = 20  # Files, and rows of each.
 
 
 class Piece(NamedTuple):
@@ -75,100 +78,150 @@ def walk(folder: Path, name: str, left_out: list[str]) -> Iterator[File]:
 
 
 def is_data(file: File) -> bool:
-    return not (any(map(_HIDDEN.match, file.place.parts)) or _NO_DATA.fullmatch(file.place.name))
+    parts = file.place.parts
+    is_about = _ABOUT.fullmatch(parts[-1].upper() if len(parts) == 1 else parts[-1])
+    return not (any(map(_HIDDEN.match, parts)) or _BACKUP.fullmatch(parts[-1]) or is_about)
 
 
 def folder_pieces(
-    name: str, every: Sequence[File], split: str, left_out: list[str], reading: ReadOptions
+    name: str,
+    every: Sequence[File],
+    chosen: Sequence[File],
+    left_out: list[str],
+    reading: ReadOptions,
 ) -> Iterator[Piece]:
-    files = _of_split(name, [*filter(is_data, every)], split)
-    used = texts = _documents(files, reading)
-    readers: dict[File, Reader] = {}
-    if not texts:
-        readers = {x: reader for x in files if x.size and (reader := find_reader(x, reading))}
-        # Beside tables, plain text is more likely to be notes than rows.
-        readers = {x: one for x, one in readers.items() if one is not plain_rows} or readers
-        used = [*readers]
-    kept = set(used)
-    left_out += [str(file.place) for file in every if file not in kept]
-    if not used:
+    """Of the `chosen` files, which are those of one split or all."""
+    files = [*filter(is_data, chosen)]
+    texts = _documents(files, reading)
+    readers = {} if texts else _readers(files, reading)
+    left_out += [_short(name, x) for x in every if x not in texts and x not in readers]
+    if not (texts or readers):
         raise UsageError(
             f"{name} holds no table and no text. It has: {listed(left_out) or 'nothing'}."
         )
     if left_out:
         reading.notes.append(f"{name}: {len(left_out)} files are left out: {listed(left_out)}.")
     if texts:
-        by_folder = len({file.place.parent for file in texts}) > 1
-        yield Piece(name, _document_rows(name, texts, by_folder, reading), by_folder)
+        yield Piece(name, _document_rows(name, texts, reading), any(texts.values()))
         return
-    note = f"{name}: {len(used)} files are read: {listed([file.place for file in used])}."
+    note = f"{name}: {len(readers)} files are read: {listed([_short(name, x) for x in readers])}."
     if plain_rows in readers.values():
         note += " Each line is a text. If each file is one, set data.one_text_per_file=true."
     reading.notes.append(note)
-    yield from (Piece(file.name, reader(file, reading)) for file, reader in readers.items())
+    for file, reader in readers.items():
+        rows, found = reader(file, reading), map(_PARTITION.fullmatch, file.place.parent.parts)
+        shared = {one[1]: unquote(one[2]) for one in found if one and file.suffix == ".parquet"}
+        yield Piece(file.name, _with_cells(rows, shared) if shared else rows)
 
 
-def _of_split(name: str, files: list[File], split: str) -> list[File]:
-    """All of them, unless a split is named or they are the shards of several."""
-    shards = [_SHARD.match(file.place.name) for file in files]
-    if splits := sorted({shard[1] for shard in shards if shard}):
-        if not split and len(splits) > 1:
-            raise UsageError(
-                f"{name} has the splits {splits}. Name one, as in '{name}#{splits[0]}'."
-            )
-        found = [splits[0] if not split else shard and shard[1] for shard in shards]
-    else:
-        words = (set(re.findall(r"[a-z]+", str(file.place).lower())) for file in files)
-        found = [next((x for x, names in _SPLITS.items() if own & names), None) for own in words]
-    if not split or (split == "train" and not any(found)):
-        return files
-    if split not in found:
-        raise unknown(f"split of {name}:", split, sorted(set(filter(None, found))) or ["train"])
-    return [file for file, its in zip(files, found, strict=True) if its == split]
+def _with_cells(rows: Rows, cells: dict[str, str]) -> Rows:
+    return ({**cells, **row} for row in rows)
 
 
-def _documents(files: Sequence[File], reading: ReadOptions) -> list[File]:
-    """The text files, if they lie in a folder for each class or each is said to be one text."""
-    # A mail or a note may have any name, such as 1.2 or 2024.05.01.
-    texts = [x for x in files if x.suffix in _DOCUMENTS or x.suffix[1:].isdigit()]
-    top = min((len(file.place.parts) for file in texts), default=0)
-    below = [file for file in texts if len(file.place.parts) > top]
-    # A few files may lie beside the classes' folders.
-    if len({file.place.parent for file in below}) > 1 and _has_one_parent(texts, top):
-        texts = below
-    firsts = {file.place.parent: file for file in reversed(texts)}.values()
-    tables = sum(file.suffix in READERS.keys() - set(PLAIN) for file in files)
-    if tables >= len(texts) or (len(firsts) < 2 and not reading.one_text_per_file):
-        return []
-    if all(find_reader(file, reading) not in (plain_rows, None) for file in firsts):
-        return []
-    return [file for file in texts if file.encoding or not file.size]
+def _short(folder: str, file: File) -> str:
+    return file.name.removeprefix(f"{PurePath(folder)}/").removeprefix(f"{folder}/")
 
 
-def _has_one_parent(files: Sequence[File], depth: int) -> bool:
-    """Whether those at that depth lie in the folder that holds all the rest."""
-    parents = {file.place.parent for file in files if len(file.place.parts) == depth}
-    return len(parents) == 1 and all(file.place.is_relative_to(min(parents)) for file in files)
+def _readers(files: Sequence[File], reading: ReadOptions) -> dict[File, Reader]:
+    """Beside tables, plain text is more likely notes than rows, and a log or a lone object too."""
+    found = {x: reader for x in files if x.size and (reader := find_reader(x, reading))}
+
+    def is_table(file: File, reader: Reader) -> bool:
+        if file.suffix in _TABLES:
+            return file.suffix != ".json" or not _is_one_object(file, reading)
+        return reader is not plain_rows and (
+            file.suffix in PLAIN or _names_its_texts(file, reading)
+        )
+
+    tables = {file: reader for file, reader in found.items() if is_table(file, reader)}
+    plain: dict[File, Reader] = {
+        file: reader for file, reader in found.items() if reader is plain_rows
+    }
+    # Objects, one to a file, may be the rows themselves.
+    return tables or (plain if 2 * len(plain) >= len(found) else found)
 
 
-def _document_rows(name: str, files: Sequence[File], by_folder: bool, reading: ReadOptions) -> Rows:
+def _peek(file: File, reading: ReadOptions) -> list[Row] | None:
+    """Its first rows, or None if it cannot be read."""
+    quiet = replace(reading, notes=[])
+    try:
+        reader = find_reader(file, quiet)
+        return [*itertools.islice(reader(file, quiet), 1, _PEEKED)] if reader else None
+    except Exception:  # If it is one of the data, reading it names the cause.
+        return None
+
+
+def _is_one_object(file: File, reading: ReadOptions) -> bool:
+    """One that describes the data, or one that has no column of texts."""
+    if file.size > _SMALL or not file.head(99).lstrip().startswith(b"{"):
+        return False
+    rows = _peek(file, reading)
+    if rows is None:
+        return "meta" in file.place.name or "info" in file.place.name or file.place.name in SAVED
+    return not (_has_texts(rows, reading) and (len(rows) > 1 or reading.wanted[0] in rows[0]))
+
+
+def _names_its_texts(file: File, reading: ReadOptions) -> bool:
+    names = {folded(name) for row in _peek(file, reading) or () for name in row}
+    return bool(names & {*TEXT_NAMES, folded(reading.wanted[0])})
+
+
+def _has_texts(rows: Sequence[Row], reading: ReadOptions) -> bool:
+    names = {*TEXT_NAMES, folded(reading.wanted[0])}
+    cells = ((name, cell) for row in rows for name, cell in row.items() if isinstance(cell, str))
+    return any(folded(name) in names or len(cell.split()) > 2 for name, cell in cells)
+
+
+def _documents(files: Sequence[File], reading: ReadOptions) -> dict[File, str]:
+    """Each text file's label, if each class has a folder or each file is said to be a text."""
+    # A mail or a note may have any name.
+    kinds = {x: mimetypes.types_map.get(x.suffix, "text") for x in files if x.suffix not in _TABLES}
+    texts = [file for file, kind in kinds.items() if kind.startswith(("text", "message"))]
+    found = _by_class(texts) or (dict.fromkeys(texts, "") if reading.one_text_per_file else {})
+    if not found:
+        return {}
+    named = (
+        x
+        for x in files
+        if x.suffix in _TABLES and not (x.suffix == ".json" and _is_one_object(x, reading))
+    )
+    if any(_has_texts(_peek(x, reading) or (), reading) for x in itertools.islice(named, _PEEKED)):
+        return {}
+    for _, own in itertools.groupby(found, lambda file: file.place.parent):
+        if all(find_reader(x, reading) not in (plain_rows, None) for x in itertools.islice(own, 3)):
+            return {}
+    return {x: label for x, label in found.items() if x.encoding or b"\0" not in x.head(_SMALL)}
+
+
+def _by_class(files: Sequence[File]) -> dict[File, str]:
+    """By the outermost folders that differ and are no splits. Files above those have no class."""
+    for depth in range(MOST_NESTING):
+        names = {x: x.place.parts[depth] for x in files if len(x.place.parts) > depth + 1}
+        if len(set(names.values())) > 1 and not all(map(is_split, set(names.values()))):
+            return names if 2 * len(names) > len(files) else {}
+        if not names:
+            break
+    return {}
+
+
+def _document_rows(name: str, files: dict[File, str], reading: ReadOptions) -> Rows:
     column, by_line = reading.wanted[0], reading.one_text_per_file is False
+    classes = in_reading_order(set(filter(None, files.values())))
     note = f"{name}: each {'line' if by_line else 'file'} is one text"
-    note += ", labelled by its folder's name." if by_folder else "."
+    note += f", labelled by its folder: {listed(classes)}." if classes else "."
     if reading.one_text_per_file is None:
         note += " If each line is one, set data.one_text_per_file=false."
     reading.notes.append(note)
+    reading = with_common_encoding([*files], reading)
     encodings = Counter(encoding_of(file, reading) for file in files)
     if others := [f"as {x} ({n})" for x, n in encodings.items() if not x.startswith("utf-8")]:
         reading.notes.append(
             f"{name}: some files are not UTF-8, and are read {listed(others)}. "
             "If that garbles them, set data.encoding."
         )
-    yield dict.fromkeys([column, FILE, *[reading.label] * by_folder], "")
-    for file in files:
-        about = {FILE: file.place.as_posix()} | (
-            {reading.label: file.place.parent.name} if by_folder else {}
-        )
+    yield dict.fromkeys([column, FILE, *[reading.label] * bool(classes)], "")
+    for file, label in files.items():
+        about = {FILE: file.place.as_posix()} | ({reading.label: label} if classes else {})
         if by_line:
             next(rows := plain_rows(file, replace(reading, notes=[])))
             yield from ({**row, **about} for row in rows)

@@ -46,7 +46,7 @@ def table_rows(grid: Iterable[Line], name: str, reading: ReadOptions) -> Iterato
     filled = zip(*(line.cells for line in start if line.filled), strict=False)
     beside = sorted(filled, key=lambda cells: sum(map(len, cells)))[:-1]
     has_ids = any(all(map(str.strip, cells)) for cells in beside)
-    width, names = len(columns), header.cells if header else None
+    width, names = len(columns), header.cells if header else [""]
     waiting = 0  # Blank lines, which are nothing if the file ends.
     blank, empty, repeated = 0, 0, list[int]()
     for line in itertools.chain(start, grid):
@@ -56,7 +56,7 @@ def table_rows(grid: Iterable[Line], name: str, reading: ReadOptions) -> Iterato
             waiting += 1
         elif is_empty and width > 1 and has_ids:
             empty += 1
-        elif width > 1 and cells == names:
+        elif width > 1 and cells[1:] == names[1:] and cells[0].strip('\ufeff"') == names[0]:
             repeated.append(line.number)
         else:
             if waiting and width == 1:  # There they are empty texts.

@@ -10,7 +10,6 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from jaxuda.data.domains import UNLABELLED, Domain
-from jaxuda.errors import UsageError
 
 DROPPED, UNSCORED = "are dropped", "lose their labels, and are not scored"
 
@@ -29,6 +28,7 @@ def tidy(label: str) -> str:
 def label_key(label: str, by_value: bool = True) -> str:
     """Alike for labels that differ in case or spacing, or in how a number is written."""
     key = re.sub(r"^\+(?=\d+$)", "", tidy(label)).casefold()
+    key = key.removeprefix("__label__") if by_value else key
     if by_value and _NUMBER.fullmatch(key):
         return _by_value(key)
     return key
@@ -47,7 +47,8 @@ def spellings(labels: Iterable[str], notes: list[str], by_value: bool = True) ->
     chosen = {key: max(ways, key=lambda way: (ways[way], way)) for key, ways in forms.items()}
     for key, ways in forms.items():
         if len(ways) > 1:
-            notes.append(f"{sorted(ways)} are taken to be the same, {chosen[key]!r}.")
+            hint = " data.label_map can give each a name of its own." * bool(_NUMBER.fullmatch(key))
+            notes.append(f"{sorted(ways)} are taken to be the same, {chosen[key]!r}.{hint}")
     return {label: chosen[label_key(label, by_value)] for label in counts}
 
 
@@ -56,11 +57,9 @@ class LabelMap:
 
     def __init__(self, names: Mapping[str, str | None]) -> None:
         self._names, self._seen = names, set[str]()
-        self._new: dict[str, str | None] = {}
-        for old, new in names.items():
-            new = tidy(new or "") or None
-            if self._new.setdefault(label_key(old), new) != new:
-                raise UsageError(f"data.label_map gives the label {old!r} two names. Keep one.")
+        # A label's very spelling comes first, so that 1.1 and 1.10 can be kept apart.
+        self._spelt = {old.strip(): tidy(new or "") or None for old, new in names.items()}
+        self._new = {label_key(old): new for old, new in self._spelt.items()}
 
     def __call__(
         self, name: str, labels: Sequence[str], fate: str, notes: list[str]
@@ -68,7 +67,7 @@ class LabelMap:
         """None for each that is dropped. `fate` says what becomes of those rows."""
         counts = Counter(labels)
         self._seen |= counts.keys()
-        new = {label: self._new.get(label_key(label), label) for label in counts}
+        new = {x: self._spelt.get(x.strip(), self._new.get(label_key(x), x)) for x in counts}
         if dropped := {
             x: n for x, n in counts.items() if new[x] is None and (x or fate == DROPPED)
         }:

@@ -4,16 +4,25 @@ import contextlib
 import functools
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path, PurePath
+from typing import Any
 
-from jaxuda.data.files.archives import PACKED, Unpacker
-from jaxuda.data.files.arrow import HUB, TRAIN_ON_LESS, data_set_rows, is_data_set
+from jaxuda.data.files.archives import PACKED, Unpacker, is_workbook
 from jaxuda.data.files.folders import Piece, folder_pieces, is_data, walk
 from jaxuda.data.files.formats import READERS, find_reader
+from jaxuda.data.files.formats.arrow import TRAIN_ON_LESS, with_class_names
+from jaxuda.data.files.formats.text_lines import plain_rows
 from jaxuda.data.files.reading import MOST_BYTES, File, ReadOptions, Rows, check_size
-from jaxuda.data.files.text_lines import plain_rows
+from jaxuda.data.files.splits import (
+    HUB,
+    card_split,
+    data_set_rows,
+    files_of_split,
+    has_card,
+    is_saved,
+)
 from jaxuda.errors import UsageError
 
 
@@ -44,28 +53,66 @@ def _pieces(place: str, unpacker: Unpacker, reading: ReadOptions) -> Iterator[Pi
     if "#" in name and not Path(name).expanduser().exists():
         name, _, part = name.rpartition("#")
     path, left_out = Path(name).expanduser(), list[str]()
-    if name.startswith(HUB) or (path.is_dir() and (is_data_set(path) or "/" in part)):
+    if name.startswith(HUB) or is_saved(path):
         yield Piece(place, data_set_rows(name, part, reading))
-        return
-    if path.is_dir() and not reading.detect_format:
+    elif path.is_dir() and not reading.detect_format:
         reading.notes.append(
-            f"{name} is read as 0.1.0 read it, which may leave files out: see data.detect_format."
+            f"{name} is read as in 0.1.0, which may leave files out: see data.detect_format."
         )
         yield Piece(place, data_set_rows(name, part, reading))
-        return
-    if not path.is_dir() and not path.is_file():
+    elif path.is_dir():
+        yield from _of_folder(
+            name, part, [*walk(path, name, left_out)], left_out, unpacker, reading
+        )
+    elif path.is_file():
+        yield from _of_file(place, part, File(path, name, PurePath(path.name)), unpacker, reading)
+    else:
         raise UsageError(f"{place} {'is no regular file' if path.exists() else 'does not exist'}.")
-    found = walk(path, name, left_out) if path.is_dir() else [File(path, name, PurePath(path.name))]
-    files: list[File] = []
+
+
+def _of_folder(
+    name: str,
+    part: str,
+    found: list[File],
+    left_out: list[str],
+    unpacker: Unpacker,
+    reading: ReadOptions,
+) -> Iterator[Piece]:
+    is_described = has_card(Path(name).expanduser()) or "/" in part
+    listed, features = card_split(name, part) if is_described else (None, {})
+    every, chosen = list[File](), list[File]()
     for file in found:
+        is_wanted = is_data(file) and (listed is None or file.path.resolve() in listed)
         with _naming(file):
-            files += unpacker.unpack(file) if is_data(file) or not path.is_dir() else [file]
-    if reading.whole:
-        tables = (x for x in files if len(files) == 1 or x.suffix in READERS)
-        check_size(name, sum(file.size for file in tables), MOST_BYTES, TRAIN_ON_LESS)
-    if path.is_dir() or len(files) != 1:
-        yield from folder_pieces(name, files, part, left_out, reading)
-        return
+            every += (own := [*unpacker.unpack(file)] if is_wanted else [file])
+        chosen += own * is_wanted
+    chosen = chosen if is_described else files_of_split(name, chosen, part)
+    _check_size(name, [file for file in chosen if file.suffix in READERS], reading)
+    for piece in folder_pieces(name, every, chosen, left_out, reading):
+        yield piece._replace(rows=_with_names(piece.rows, features)) if features else piece
+
+
+def _with_names(rows: Rows, features: Mapping[str, Any]) -> Rows:
+    yield from with_class_names(next(rows), features, rows)
+
+
+def _of_file(
+    place: str, part: str, given: File, unpacker: Unpacker, reading: ReadOptions
+) -> Iterator[Piece]:
+    every = [*unpacker.unpack(given)]
+    if len(every) > 1:  # An archive's own name is no split and no class.
+        every = [replace(x, place=PurePath(*x.place.parts[1:])) for x in every]
+    files = [*filter(is_data, every)] if len(every) > 1 else every
+    _check_size(given.name, files, reading)
+    if len(files) != 1 or not is_workbook(files[0]):
+        # Any other part of a lone table would be the whole of it again.
+        is_lone = len(every) == 1 and every[0].name == given.name
+        if is_lone and part not in ("", "train"):
+            raise UsageError(f"{given} has no sheets or splits, so it has no #{part}.")
+        files = files if is_lone else files_of_split(given.name, files, part)
+        if len(every) != 1:
+            yield from folder_pieces(given.name, every, files, [], reading)
+            return
     [file], reading = files, replace(reading, sheet=part)
     if not (reader := find_reader(file, reading)):
         raise UsageError(f"Cannot tell the format of {file}. Use one of: {', '.join(READERS)}.")
@@ -73,7 +120,14 @@ def _pieces(place: str, unpacker: Unpacker, reading: ReadOptions) -> Iterator[Pi
         reading.notes.append(
             f"{file}: each line is read as a text. If it is a table, name it .csv."
         )
-    yield Piece(place, reader(file, reading))
+    yield Piece(
+        place, reader(replace(file, name=given.name) if is_workbook(file) else file, reading)
+    )
+
+
+def _check_size(name: str, files: list[File], reading: ReadOptions) -> None:
+    if reading.whole:
+        check_size(name, sum(file.size for file in files), MOST_BYTES, TRAIN_ON_LESS)
 
 
 def _named_rows(piece: Piece) -> Rows:

@@ -4,7 +4,7 @@ import itertools
 import re
 import sys
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path, PurePath
 from typing import Any, NamedTuple
@@ -19,6 +19,7 @@ LONGEST_LINE = 16 * LONGEST_CELL
 MOST_NESTING = 50  # Levels of JSON, of folders, and of archives.
 MOST_CLASSES = 1_000
 MOST_COLUMNS = 10_000
+MOST_LATE_COLUMNS = 1_000  # Those that the first rows lack. Each adds a cell to every row.
 MOST_BYTES = 8 * 2**30  # Of what is read whole, as for training.
 MOST_ROWS = 100_000_000  # The same, where a file says how many it has.
 MOST_PARSED = 2 * 2**30  # Bytes of a JSON document or within a workbook, which cannot stream.
@@ -26,7 +27,13 @@ MOST_PARSED = 2 * 2**30  # Bytes of a JSON document or within a workbook, which 
 SAMPLED_ROWS = 200
 _BLOCK = 2**21  # Bytes.
 # UTF-7 and HZ are made of ASCII, so an ordinary text could pass for either.
-_detect = partial(chardet.detect, max_bytes=sys.maxsize, exclude_encodings=["utf-7", "hz"])
+_detect = partial(
+    chardet.detect,
+    max_bytes=sys.maxsize,
+    exclude_encodings=["utf-7", "hz"],
+    prefer_superset=False,
+    compat_names=False,
+)
 _UNICODE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-32")
 _NO_TEXT = re.compile("[\0\udc80-\udcff]")  # A NUL, or a byte that did not decode.
 _NAME_IT = "name its encoding with --config.data.encoding=NAME"
@@ -83,7 +90,7 @@ class File:
             blocks = iter(partial(file.read, _BLOCK), b"")
             telling = (x + file.read(_BLOCK) for x in blocks if not x.isascii() or b"\0" in x)
             sample = next(telling, None) or self.head(_BLOCK)
-        return _detect(sample, prefer_superset=False, compat_names=False)["encoding"]
+        return _detect(sample)["encoding"]
 
 
 class Line(NamedTuple):
@@ -93,6 +100,15 @@ class Line(NamedTuple):
     @property
     def filled(self) -> int:
         return sum(bool(cell.strip()) for cell in self.cells)
+
+
+def with_common_encoding(files: Sequence[File], reading: ReadOptions) -> ReadOptions:
+    """A short text alone says little of its encoding, so those that are not Unicode are pooled."""
+    others = [file for file in files if file.encoding not in (None, *_UNICODE)]
+    if reading.encoding or not others:
+        return reading
+    sample = b"\n".join(file.head(4096) for file in others[:1000])
+    return replace(reading, encoding=_detect(sample)["encoding"] or "")
 
 
 def note_encoding(file: File, reading: ReadOptions) -> None:

@@ -7,9 +7,16 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from jaxuda.config.schema import DataConfig
-from jaxuda.data.files.arrow import batch_rows, with_class_names
+from jaxuda.data.files.formats.arrow import batch_rows, with_class_names
 from jaxuda.data.files.places import read_rows
-from jaxuda.data.files.reading import MOST_COLUMNS, ReadOptions, Row, Rows, check_size
+from jaxuda.data.files.reading import (
+    MOST_COLUMNS,
+    MOST_LATE_COLUMNS,
+    ReadOptions,
+    Row,
+    Rows,
+    check_size,
+)
 from jaxuda.errors import UsageError
 
 Columns = dict[str, list[Any]]
@@ -107,7 +114,7 @@ def as_table(
 
 def _gather(rows: Iterable[Row], known: Iterable[str], name: str) -> Columns:
     columns: Columns = {key: [] for key in known}
-    rows, done = iter(rows), 0
+    rows, done, late = iter(rows), 0, 0
     while some := list(itertools.islice(rows, _GATHERED_AT_ONCE)):
         new = [key for key in dict.fromkeys(itertools.chain(*some)) if key not in columns]
         check_size(
@@ -117,6 +124,8 @@ def _gather(rows: Iterable[Row], known: Iterable[str], name: str) -> Columns:
             "Give each row the same keys.",
             "columns or more",
         )
+        late += len(new) * bool(done)
+        check_size(name, late, MOST_LATE_COLUMNS, "Give each row the same keys.", "late keys")
         columns |= {key: [None] * done for key in new}
         if not columns:  # Rows with no keys are still rows.
             columns["text"] = []

@@ -2,8 +2,10 @@
 
 import gzip
 import json
+import shutil
 
 import openpyxl
+import pandas as pd
 import pyarrow
 import pytest
 
@@ -92,6 +94,8 @@ def test_a_folder_that_links_to_itself_is_read_once(tmp_path):
         ("a.csv", gzip.compress(TABLE.encode())),
         ("a.csv.gz", TABLE),
         ("export.2024", TABLE),
+        ("a.txt", "__label__good , It is fine\n__label__bad , It broke\n"),
+        ("a.csv", (TABLE[:27] + "\ufeff" + TABLE[:11] + TABLE[27:]).encode("utf-8-sig")),
     ],
     ids=lambda value: str(value)[:20],
 )
@@ -106,6 +110,9 @@ def test_a_file_is_read_by_what_it_holds(tmp_path, name, content):
         ["Well, fine", "So, bad", "Yes, good", "No, never", "Ah, well", "Oh, my"],
         ["What does __label__x mean?", "No idea", "Ask"],
         ["[urgent] It broke", "{sic} no"],
+        ["Call, text, email", "Well, yes, no", "Fine"],
+        ['["Great", he said] and left', "Fine"],
+        ["Fine", "Good", "Bad", "__label__x is a prefix", "OK"],
         ["Feedback", "Fine", "A\ttab"],
     ],
 )
@@ -134,6 +141,8 @@ def test_a_run_of_the_release_reads_as_it_did(tmp_path):
         ("a.csv", TABLE.replace("good\n", "good\n\n\n"), "2 blank lines"),
         ("a.csv", "Export\nof May\n" + TABLE, "2 lines above its header"),
         ("a.csv", TABLE + '"So bad,bad\nOnly 5",good\n', "line 4: quotes join 2 lines"),
+        ("a.txt", "It is fine,good\n" * 5, "most have as many ','"),
+        ("a.txt", "Fine\n" * 300 + "__label__a Late", "1 lines begin with __label__"),
         ("a.json", json.dumps({"rows": [{"text": "a"}], "more": ["b", "c"]}), "1 other lists"),
     ],
 )
@@ -173,3 +182,85 @@ def test_arrow_in_memory():
     for form in (table, table.to_batches()[0], pyarrow.concat_tables([table[:1], table[1:]])):
         assert as_table(form, "source", ["text", "label"]).columns == table.to_pydict()
     assert as_table(table["label"], "target", ["text"]).columns == {"text": ["x", "y"]}
+
+
+def folder_of(tmp_path, names):
+    return write(tmp_path, {name: f"{name}\nmore" for name in names})
+
+
+@pytest.mark.parametrize(
+    ("names", "labels"),
+    [
+        (
+            [
+                "x.txt",
+                "train/urls.txt",
+                *(f"{a}/{b}/{n}.txt" for a in ("test", "train") for b in "np" for n in "1"),
+            ],
+            "npnp",
+        ),
+        (["n/a/1.txt", "n/b/2.txt", "p/3.txt"], "nnp"),
+        (["n/2023/1.txt", "n/2024/2.txt", "p/2023/3.txt"], "nnp"),
+        (["n/00001.7c53", "n/Mr. Smith", "p/license.txt", "p/note.html"], "nnpp"),
+    ],
+)
+def test_the_outermost_folders_that_are_no_splits_are_the_classes(tmp_path, names, labels):
+    assert problem(folder_of(tmp_path, names)).sources[0].labels == tuple(labels)
+
+
+def test_the_outermost_word_decides_a_split(tmp_path):
+    folder_of(
+        tmp_path / "d", ["test/n/1.txt", "test/p/training.txt", "train/n/3.txt", "train/p/4.txt"]
+    )
+    shutil.make_archive(tmp_path / "train_test", "zip", tmp_path / "d")
+    for place in ("d", "train_test.zip"):
+        found = problem(f"{tmp_path / place}#test").target_texts
+        assert [text.split()[0] for text in found] == ["test/n/1.txt", "test/p/training.txt"]
+    with pytest.raises(UsageError, match="has no #test"):
+        problem(f"{write(tmp_path, {'a.csv': TABLE})}/a.csv#test")
+
+
+@pytest.mark.parametrize(
+    "others",
+    [
+        {"docs/intro.md": "Hello", "notes/todo.txt": "Ask"},
+        {
+            "run.log": "2024-01-01 10:00:00,123 INFO a step\n" * 8,
+            "nb.ipynb": '{"cells": [{"id": 1}]}',
+        },
+        {
+            "dataset-metadata.json": '{"description": "A set of reviews"}',
+            "state.json": '{"done": 1}',
+        },
+    ],
+    ids=str,
+)
+def test_side_files_neither_displace_a_table_nor_add_to_it(tmp_path, others):
+    found = problem(write(tmp_path, others | {"a.csv": TABLE}))
+    assert (rows_of(found.target_test), "2 files are left out" in notes(found)) == (ROWS, True)
+
+
+def test_a_card_names_the_files_and_the_classes_and_our_readers_read_them(tmp_path, monkeypatch):
+    monkeypatch.setattr("datasets.config.HF_DATASETS_CACHE", tmp_path / "cache")
+    monkeypatch.setattr("datasets.config.HF_HUB_OFFLINE", True)
+    card = {
+        "features": [
+            {"name": "text", "dtype": "string"},
+            {"name": "label", "dtype": {"class_label": {"names": ["None", "good"]}}},
+        ]
+    }
+    files = {"README.md": f"---\ndataset_info: {json.dumps(card)}\n---\n", "a_more.csv": TABLE}
+    found = problem(write(tmp_path / "set", files | {"a_train.csv": "text,label\n007,0\nNA,1\n"}))
+    assert rows_of(found.sources[0]) == [("007", "None"), ("NA", "good")]
+    assert "left out: README.md, a_more.csv" in notes(found)
+
+
+def test_a_parquet_data_set_gets_its_partitions_column_back(tmp_path):
+    pd.DataFrame(ROWS, columns=["text", "label"]).to_parquet(tmp_path, partition_cols=["label"])
+    assert rows_of(problem(tmp_path).sources[0]) == ROWS[::-1]
+
+
+def test_short_documents_share_one_encoding(tmp_path):
+    texts = ["naïve idée", "Très bien", "ça coûte £5", "déjà vu", "un café très léger", "à côté"]
+    files = {f"{'ab'[n // 3]}/{n}.txt": text.encode("cp1252") for n, text in enumerate(texts)}
+    assert problem(write(tmp_path, files)).target_texts == tuple(texts)

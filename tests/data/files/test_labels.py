@@ -127,3 +127,9 @@ def test_a_class_of_one_source_or_of_one_row_trains_and_is_named(bert_folder, me
     warnings = " ".join(model.metrics["data"]["warnings"])
     assert model.labels == ["down", "odd", "once", "up"]
     assert ("'once' (1)" in warnings, "source 2 has no row of 'odd'" in warnings) == (True, True)
+
+
+def test_a_map_can_keep_two_spellings_of_a_number_apart(table):
+    path = table("a", ["1.1", "1.10", "2"])
+    assert problem(path).labels == ("1.10", "2")
+    assert problem(path, label_map={"1.1": "one", "1.10": "ten"}).labels == ("2", "one", "ten")

@@ -117,3 +117,8 @@ def test_tables_in_memory_agree(tmp_path):
 def test_what_is_no_table_is_refused(form):
     with pytest.raises(UsageError, match="source"):
         as_table(form, "source", ["text", "label"])
+
+
+def test_a_lone_line_of_json_is_a_row_whatever_lists_it_holds(tmp_path):
+    (tmp_path / "a.jsonl").write_text('{"msg": "It broke", "ents": [{"text": "x"}, {"text": "y"}]}')
+    assert read_table(tmp_path / "a.jsonl").columns["msg"] == ["It broke"]

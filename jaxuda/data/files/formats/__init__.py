@@ -5,13 +5,13 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from jaxuda.data.files.archives import is_workbook
-from jaxuda.data.files.arrow import arrow_rows, parquet_rows
-from jaxuda.data.files.delimited import delimited_lines, looks_like_table
+from jaxuda.data.files.formats.arrow import arrow_rows, parquet_rows
+from jaxuda.data.files.formats.delimited import delimited_lines, looks_like_table
+from jaxuda.data.files.formats.json_rows import json_rows, looks_like_json
+from jaxuda.data.files.formats.text_lines import fasttext_rows, is_fasttext, plain_rows
+from jaxuda.data.files.formats.workbooks import workbook_lines
 from jaxuda.data.files.headers import table_rows
-from jaxuda.data.files.json_rows import json_rows, looks_like_json
 from jaxuda.data.files.reading import File, ReadOptions, Rows, first_lines
-from jaxuda.data.files.text_lines import fasttext_rows, is_fasttext, plain_rows
-from jaxuda.data.files.workbooks import workbook_lines
 from jaxuda.errors import UsageError
 
 Reader = Callable[[File, ReadOptions], Rows]
@@ -67,8 +67,10 @@ def _by_text(file: File, reading: ReadOptions, named: Reader | None) -> Reader |
     if looks_like_json(file, reading):
         return json_rows
     start = first_lines(file, reading)
-    if is_fasttext(start, may_be_table=named is _delimited):
+    is_table = named is _delimited or looks_like_table(file, start, reading)
+    has_header = is_table and not "".join(start[:1]).startswith("__label__")
+    if is_fasttext(start, may_be_table=named is _delimited or has_header):
         return fasttext_rows
-    if named is _delimited or looks_like_table(file, start, reading):
+    if is_table:
         return _delimited
     return plain_rows if file.suffix in PLAIN else None

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 
+from jaxuda.data.files.formats.delimited import note_of_likely_table
 from jaxuda.data.files.reading import File, ReadOptions, Rows, lines, note_encoding
 
 _LABEL = re.compile(r"(?<!\S)__label__(\S+)[ \t]*")
@@ -10,6 +11,19 @@ _LABEL_FIRST = re.compile(r"__label__[^\s,;|]+ ")
 
 
 def plain_rows(file: File, reading: ReadOptions) -> Rows:
+    note_of_likely_table(file, reading)
+    column, marked = reading.wanted[0], 0
+    for row in _lines(file, reading):
+        marked += row[column].startswith("__label__")
+        yield row
+    if marked:
+        reading.notes.append(
+            f"{file}: {marked} lines begin with __label__, which stays in their texts, as the "
+            "first lines have no label."
+        )
+
+
+def _lines(file: File, reading: ReadOptions) -> Rows:
     """A blank line is an empty text, unless the file ends."""
     note_encoding(file, reading)
     yield {reading.wanted[0]: ""}
@@ -23,19 +37,20 @@ def plain_rows(file: File, reading: ReadOptions) -> Rows:
 
 def is_fasttext(start: Sequence[str], may_be_table: bool) -> bool:
     """A text may mention such a label, and a table's cell may be one."""
-    filled = [line for line in start if line.strip()]
+    if not (filled := [line for line in start if line.strip()]):
+        return False
     if may_be_table:
-        return bool(filled) and all(map(_LABEL_FIRST.match, filled))
-    labelled = sum(bool(_LABEL.search(line)) for line in filled)
-    return any(map(_LABEL.match, filled)) or labelled > len(filled) / 2
+        return all(map(_LABEL_FIRST.match, filled))
+    first, anywhere = (sum(map(bool, map(find, filled))) for find in (_LABEL.match, _LABEL.search))
+    return first > len(filled) / 4 or anywhere > len(filled) / 2
 
 
 def fasttext_rows(file: File, reading: ReadOptions) -> Rows:
-    rows, column = plain_rows(file, reading), reading.wanted[0]
+    rows, column = _lines(file, reading), reading.wanted[0]
     yield {**next(rows), reading.label: ""}
     for row in rows:
         labels = [*dict.fromkeys(_LABEL.findall(text := row[column]))]
         if labels:
-            text = _LABEL.sub("", text).strip()
+            text = _LABEL.sub("", text).strip().removeprefix(", ")  # As its own examples have.
         # Several are refused only where labels are read.
         yield {column: text, reading.label: labels if len(labels) > 1 else "".join(labels)}

@@ -23,7 +23,7 @@ from jaxuda.data.files.reading import (
 )
 from jaxuda.errors import UsageError
 
-_START = re.compile(r'\s*(\[\s*(\{\s*"|"[^\n]*"\s*[,\]])|\{\s*"[^"\n]*"\s*:)')
+_START = re.compile(r'\s*(\[\s*(\{\s*"|"(\\.|[^"\\\n])*"\s*(,\s*"|\]\s*$))|\{\s*"[^"\n]*"\s*:)')
 _SPACE = re.compile(r"\s*")
 
 
@@ -42,7 +42,7 @@ def json_rows(file: File, reading: ReadOptions) -> Rows:
                 yield _record(_parsed(line, place), place, reading)
         return
     check_size(file, file.size, MOST_PARSED, "Save it as JSON Lines, with a row on each line.")
-    documents = [*_documents("".join(lines(file, reading, MOST_PARSED)), file)]
+    documents = [*_documents("".join(lines(file, reading, MOST_PARSED)), file, reading)]
     rows = (row for one in documents for row in _rows_in(one, file, reading, len(documents) > 1))
     for number, row in enumerate(rows, start=1):
         yield _record(row, f"{file}, row {number}", reading)
@@ -64,13 +64,14 @@ def _is_json(text: str) -> bool:
     return True
 
 
-def _documents(text: str, file: File) -> Iterator[Any]:
+def _documents(text: str, file: File, reading: ReadOptions) -> Iterator[Any]:
     """Some programs write one after another, each over several lines."""
 
     def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         found = dict(pairs)
         for key, value in pairs if len(found) < len(pairs) else ():
-            if value != found[key]:
+            is_read = isinstance(value, dict | list) or folded(key) in map(folded, reading.wanted)
+            if is_read and value != found[key]:
                 raise UsageError(f"{file}: an object has the key {key!r} twice. Rename one.")
         return found
 
@@ -94,7 +95,11 @@ def _rows_in(whole: Any, file: File, reading: ReadOptions, is_one_of_many: bool)
     if isinstance(whole, dict):
         names = TEXT_NAMES | {folded(reading.wanted[0])}
         has_text = any(isinstance(x, str) and folded(key) in names for key, x in whole.items())
-        if is_one_of_many or (has_text and file.suffix != ".json"):
+        cells = flattened(whole).items()
+        has_words = any(
+            isinstance(x, str) and " " in x and not key[-1:].isdigit() for key, x in cells
+        )
+        if is_one_of_many or ((has_text or has_words) and file.suffix in (".jsonl", ".ndjson")):
             return [whole]
         rows = _listed(whole) or ([whole] if has_text else _listed(whole))
         others = [k for k, x in whole.items() if x and isinstance(x, list) and x is not rows]

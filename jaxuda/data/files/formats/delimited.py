@@ -24,6 +24,8 @@ from jaxuda.errors import UsageError
 _QUOTED = re.compile(r'"((?:[^"]|"")*)"')
 _EXCEL_HINT = re.compile(r"sep=(.)\s*")
 _SEPARATORS = ",;\t|"
+_ALIKE = 0.9  # Of the rows.
+_BOTH_NAMES = 5  # The score of a header with the names of the texts and the labels.
 _FEWEST_ALIKE = 5  # Lines. Fewer may have as many commas by chance.
 
 
@@ -31,6 +33,10 @@ def delimited_lines(path: File, reading: ReadOptions) -> Iterator[Line]:
     note_encoding(path, reading)
     start = first_lines(path, reading)
     hint = _EXCEL_HINT.fullmatch(start[0]) if start else None
+    if path.suffix not in (".csv", ".tsv"):
+        reading.notes.append(
+            f"{path} is read as a table. For a text on each line, set data.detect_format=false."
+        )
     separator = hint[1] if hint else _find_separator(path, start, reading)
     if separator == "\t" and _has_a_row_on_each_line(lines(path, reading), start, reading):
         # Many programs quote no cell of a TSV, and there a quote is part of the text.
@@ -52,25 +58,41 @@ def looks_like_table(path: File, start: list[str], reading: ReadOptions) -> bool
     for separator in filter(None, dict.fromkeys((reading.separator, *_SEPARATORS))):
         rows = _sampled_rows(path, start, separator)
         widths = [len(row.cells) for row in rows]
-        for place, row in enumerate(rows[:TITLE_ROWS]):
-            is_names = len(row.cells) > 1 and all(len(x.split()) <= 4 for x in row.cells)
-            below = widths[place + 1 :]
-            fits = below.count(len(row.cells)) >= (0.5 if place == 0 else 0.9) * len(below)
-            score = header_score(row, reading)
-            if (
-                is_names
-                and fits
-                and (below or not place)
-                and score >= (1 if separator == "\t" else 2)
-            ):
-                return True
         is_sure = separator in ("\t", reading.separator)
-        if (is_sure or path.suffix != ".txt") and len(rows) >= (2 if is_sure else _FEWEST_ALIKE):
-            # The sample may end within a cell.
-            alike = set(widths[:-1] if len(rows) > _FEWEST_ALIKE else widths)
-            if len(alike) == 1 and any(row.filled > 1 for row in rows):
+        is_many = len(rows) >= (2 if is_sure else _FEWEST_ALIKE)
+        for place, row in enumerate(rows[:TITLE_ROWS]):
+            score, below = header_score(row, reading), widths[place + 1 :]
+            alike = below.count(len(row.cells)) / len(below) if below else not place
+            is_names = len(row.cells) > 1 and all(len(x.split()) <= 4 for x in row.cells)
+            # The more names of columns, the fewer other signs it needs.
+            fits = (
+                alike >= 0.5
+                if score >= _BOTH_NAMES
+                else alike >= _ALIKE and score >= (1 if is_many else 2)
+            )
+            if is_names and fits and (below or score >= _BOTH_NAMES):
                 return True
+        if is_many and (is_sure or path.suffix != ".txt") and _have_one_width(rows, _ALIKE):
+            return True
     return False
+
+
+def note_of_likely_table(path: File, reading: ReadOptions) -> None:
+    """For a file that is read as a text on each line."""
+    start = first_lines(path, reading)
+    for separator in _SEPARATORS:
+        rows = _sampled_rows(path, start, separator)
+        if len(rows) >= _FEWEST_ALIKE and _have_one_width(rows, 0.7):
+            reading.notes.append(
+                f"{path}: each line is read as one text, though most have as many {separator!r}. "
+                "If it is a table, name it .csv or set data.separator."
+            )
+            return
+
+
+def _have_one_width(rows: list[Line], share: float) -> bool:
+    [(width, count)] = Counter(len(row.cells) for row in rows).most_common(1)
+    return width > 1 and count >= share * len(rows) and any(row.filled > 1 for row in rows)
 
 
 def _noting_breaks(
