@@ -83,6 +83,10 @@ def test_parameters_with_a_part_missing_are_refused(model, tmp_path):
     model.save(tmp_path)
     path = tmp_path / "model" / "params.safetensors"
     save_params(path, {"encoder": load_params(path)["encoder"]})
+    with pytest.raises(jaxuda.UsageError, match="is missing or damaged"):
+        jaxuda.load(tmp_path)
+    description = path.with_name("classifier.json")  # As 0.1.0 wrote it, with no checksum.
+    description.write_text(description.read_text().replace("checksums", "other"))
     with pytest.raises(jaxuda.UsageError, match="do not fit"):
         jaxuda.load(tmp_path)
 

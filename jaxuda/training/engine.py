@@ -87,12 +87,11 @@ class Engine:
             for members in hosts.on_first(started_stacks, self._checkpoints)
             if all(name in distinct for name in members)
         ]
-        self._train_all(started)
-        ended = self._ended(list(distinct))
-        waiting = [stage for name, stage in distinct.items() if name not in ended]
+        begun = {*self._ended([*distinct]), *(x for stack in started for x in stack.fingerprints)}
+        waiting = [stage for name, stage in distinct.items() if name not in begun]
         untrained = [stage for stage in waiting if not stage.schedule.steps]
-        self._train_all(form_stacks(waiting, like, self._config.max_stack), untrained)
-        ended |= self._ended([stage.fingerprint for stage in waiting])
+        self._train_all(started + form_stacks(waiting, like, self._config.max_stack), untrained)
+        ended = self._ended([*distinct])
         return [self._results.outcome(x, ended[x.fingerprint]) for x in asked]
 
     def _ended(self, names: list[str]) -> dict[str, dict[str, Any]]:

@@ -42,7 +42,7 @@ def test_auto_is_the_default_says_what_it_does_and_keeps_its_choices(
     words = ["adapt", "--source", *keys["data.source"], "--target", keys["data.target"]]
     words += ["--workdir", tmp_path / "run", "--config.mesh.max_devices=1"]
 
-    def interrupt(*_):
+    def interrupt(*_, **__):
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
@@ -71,6 +71,7 @@ def test_auto_is_the_default_says_what_it_does_and_keeps_its_choices(
     [
         ((0.9, 0.7), {}, "prompted"),
         ((0.7, 0.9), {}, "encoder"),
+        ((0.7, 0.9), {"prompt.chat": False}, "encoder"),
         ((0.7, 0.9), {"prompt.template": "{text}?"}, "prompted"),
         ((0.7, 0.9), {"sweep.methods": ["auto", "feuda"]}, "prompted"),
         ((0.9, 0.7), {"model.classifier": "head"}, "encoder"),
