@@ -22,6 +22,7 @@ from jaxuda.runs.experiment import run_experiment
 from jaxuda.runs.resolve import Experiment, configure
 from jaxuda.runs.sweep_report import read_board, write_report
 from jaxuda.system import hosts, run_files
+from jaxuda.system.allocator import paused_collector
 from jaxuda.system.storage import as_folder
 
 logger = logging.getLogger(__name__)
@@ -114,7 +115,8 @@ def check(flags: Namespace) -> None:
 
     named = {"data.source": flags.source, "data.target": flags.target}
     named |= {"method": flags.method, "model.name": flags.model}
-    found, refusal = check(keys := _with_flags(named, flags))
+    with paused_collector():
+        found, refusal = check(keys := _with_flags(named, flags))
     as_json = json.dumps(found, indent=2, ensure_ascii=False)
     print(as_json if flags.json else output.survey_text(found))
     if refusal and "model.name" in keys:  # Without one, data can be checked with no network.

@@ -8,22 +8,25 @@ from jaxuda.config.limits import check_limits
 from jaxuda.config.options import check_options
 from jaxuda.data.survey import survey
 from jaxuda.errors import UsageError
-from jaxuda.methods import check_model, find_method
-from jaxuda.models.assembly import build_classifier
-from jaxuda.models.backbone import abstract_backbone
 from jaxuda.models.pretrained.hub import is_folder
 from jaxuda.runs.inputs import Inputs
 from jaxuda.runs.resolve import resolve_adapt, with_dtype
 
-_COUNTED_TEXTS = 10_000  # Of a domain. Tokenising more would take most of the time.
+_COUNTED_TEXTS = 4000  # Of a domain. Tokenising more would take most of the time.
 
 
 def check(settings: Mapping[str, Any]) -> tuple[dict[str, Any], UsageError | None]:
     """The survey, and the error with which `adapt` would refuse the model."""
-    find_method((config := freeze(settings)).method)
-    check_limits(config)
-    check_options(config)
+    check_limits(config := freeze(settings))
     problem = (inputs := Inputs()).problem(config)
+
+    # Late, so that a wrong file is refused without waiting for JAX.
+    from jaxuda.methods import check_model, find_method
+    from jaxuda.models.assembly import build_classifier
+    from jaxuda.models.backbone import abstract_backbone
+
+    find_method(config.method)
+    check_options(config)
     try:
         config = with_dtype(resolve_adapt(settings, (), None, inputs, weights=False).config)
         name, revision = config.model.name, config.model.revision

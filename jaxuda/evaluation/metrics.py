@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from sklearn import metrics
 
 from jaxuda.data.domains import UNLABELLED
 
@@ -19,6 +18,8 @@ def classification_scores(
     positive: str | None = None,
 ) -> dict[str, Any] | None:
     """Scores on the rows that have a label, if any has. Sized by `labels`, whichever occur."""
+    from sklearn import metrics  # Late: it takes seconds, and `check` needs none of it.
+
     index, classes = {label: i for i, label in enumerate(labels)}, np.arange(len(labels))
     # As numbers, which scikit-learn need not sort as strings at each call.
     real, named = (
@@ -60,6 +61,8 @@ def is_near_chance(scores: Mapping[str, Any]) -> bool:
 
 def f1_score(truth: np.ndarray, predicted: np.ndarray, classes: int, positive: int | None) -> float:
     """On class indices: the F1 of the `positive` class or, if there is none, the macro-F1."""
+    from sklearn import metrics
+
     labels = list(range(classes)) if positive is None else [positive]
     return float(
         metrics.f1_score(truth, predicted, labels=labels, average="macro", zero_division=0)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import special, stats
+from scipy import special
 
 from jaxuda.data.batches.examples import mix_of
 from jaxuda.errors import DivergedError
@@ -91,7 +91,7 @@ def judge(candidates: Sequence[Scored], mix: Mix) -> list[Verdict]:
 def _has_collapsed(model: Scored, mix: Mix) -> bool:
     """Judged before its offsets, which would spread any model's answers."""
     own = mix_of(model.target.argmax(axis=1), len(mix))
-    return bool(stats.entropy(own) < _COLLAPSED * stats.entropy(mix))
+    return bool(special.entr(own).sum() < _COLLAPSED * special.entr(mix).sum())
 
 
 def _source_hits(model: Scored) -> np.ndarray:

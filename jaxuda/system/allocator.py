@@ -1,9 +1,12 @@
 """Tunes the memory allocators. Importing the library leaves them alone."""
 
+import contextlib
 import ctypes
+import gc
 import importlib.util
 import os
 import platform
+from collections.abc import Iterator
 
 # The share of a card that the command lets JAX take. CUDA and NCCL need some of the rest.
 GPU_MEMORY_SHARE = 0.92
@@ -38,3 +41,15 @@ def release_freed_memory() -> None:
     """Compiling leaves gigabytes of small holes in glibc's heap, too small for a step's buffers."""
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)
+
+
+@contextlib.contextmanager
+def paused_collector() -> Iterator[None]:
+    """For imports and reading. Python would walk their objects again and again, and free none."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()

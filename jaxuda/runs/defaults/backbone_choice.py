@@ -10,10 +10,6 @@ from typing import Any
 import jax
 import numpy as np
 from scipy import special
-from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import cross_val_score
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
 from jaxuda.config.freeze import freeze, swept_keys
 from jaxuda.config.schema import Config, ModelConfig
@@ -145,6 +141,12 @@ def probe_rows(source: Domain) -> Domain | None:
 
 def probe(name: str, config: Config, rows: Domain, backbones: Backbones) -> float:
     """The balanced accuracy of a linear model on an encoder's vectors, or on a prompt's scores."""
+    # Late: `check` tries no backbone, and these take seconds.
+    from sklearn.linear_model import LogisticRegression
+    from sklearn.model_selection import cross_val_score
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import FunctionTransformer, StandardScaler
+
     config = dataclasses.replace(config, model=ModelConfig(name))
     backbone = abstract_backbone(backbones.find(name, weights=False), config.model)
     labels, pairs = sorted(set(rows.labels)), not isinstance(rows.texts[0], str)
