@@ -21,10 +21,10 @@ lint: install-dev
 	$(BIN)/lint-imports
 
 test: lint
-	$(BIN)/pytest -m "not slow and not models and not cuda and not tpu" -n 2
+	$(BIN)/pytest -m "not slow and not models and not cuda and not tpu" -n 2 --dist worksteal
 
 test-slow: install-dev
-	$(BIN)/pytest -m slow -n 2
+	$(BIN)/pytest -m slow -n 2 --dist worksteal
 
 # MODELS narrows it, as in: make test-models MODELS="ModernBERT or SmolLM2"
 test-models: install-dev

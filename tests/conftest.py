@@ -22,6 +22,9 @@ os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0 --xla_llvm_disable
 if jax.__version_info__ < (0, 11):  # The older code generator is three times as quick.
     os.environ["XLA_FLAGS"] += " --xla_cpu_use_fusion_emitters=false"
 os.environ["NUMBA_DISABLE_JIT"] = "1"  # UMAP would compile for minutes, to place a few points.
+os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = (
+    "0.2"  # For the commands that tests start.
+)
 jax.config.update("jax_platforms", "cpu")
 jax.config.update("jax_num_cpu_devices", 8)
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60)
@@ -30,7 +33,13 @@ hypothesis.settings.load_profile("seeded")
 
 @pytest.fixture(scope="session", autouse=True)
 def own_cache(tmp_path_factory):
-    os.environ["JAXUDA_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+    """One for all of pytest's workers, which compile many of the same programs."""
+    base = tmp_path_factory.getbasetemp()
+    shared = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+    os.environ["JAXUDA_CACHE"] = str(shared / "cache")
+    # Tracing makes many objects, and each collection would walk those of every import.
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 @pytest.fixture(autouse=True)

@@ -1,6 +1,4 @@
-import os
 import shutil
-from pathlib import Path
 
 import datasets
 import numpy as np
@@ -111,9 +109,9 @@ def test_texts_without_labels_are_no_source(adapt):
 
 def test_compiled_steps_are_kept_for_the_next_process(settings, tmp_path):
     flags = adapt_flags(settings | {"method": "source_only"}, tmp_path / "run")
-    keep_all = {"JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}
+    keep_all = {"JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0", "JAXUDA_CACHE": str(tmp_path)}
     assert python("launch.py", *flags, **keep_all).returncode == 0
-    assert list(Path(os.environ["JAXUDA_CACHE"], "xla").glob("*train_step*"))
+    assert list((tmp_path / "xla").glob("*train_step*"))
 
 
 def test_every_public_name_exists():

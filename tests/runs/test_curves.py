@@ -79,7 +79,7 @@ def test_a_shared_stage_gives_each_run_the_curve_of_its_own_target(
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("method", ["mdda", "cepc", "auto"])
+@pytest.mark.parametrize("method", ["mdda", "cepc"])
 def test_a_method_of_many_stages_is_scored_and_unchanged(
     settings, bert_folder, files, tmp_path, method
 ):

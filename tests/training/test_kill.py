@@ -1,4 +1,7 @@
-"""Real processes that are killed and started again. Dropout is on."""
+"""Real processes that are killed and started again. Dropout is on.
+
+tests/runs/test_faults.py has the folder that a kill leaves at each other write.
+"""
 
 import re
 import signal
@@ -32,12 +35,9 @@ def uninterrupted(flags, tmp_path_factory):
     ("name", "trigger", "moment", "status", "resumed"),
     [
         # A save runs in the background, so the one before may be the last that is whole.
-        ("SIGKILL", "step", 10, -signal.SIGKILL, "feuda_language at step [48]"),
         ("SIGKILL", "step", 12 + 10, -signal.SIGKILL, "feuda_classification at step [48]"),
         ("SIGKILL", "rename", r"checkpoints/\w+/8$", -signal.SIGKILL, "feuda_language at step 4"),
         ("SIGKILL", "rename", r"checkpoints/\w+/4$", -signal.SIGKILL, "feuda_language 1/12"),
-        ("SIGKILL", "rename", r"stage\.json$", -signal.SIGKILL, "feuda_language at step [48]"),
-        ("SIGKILL", "rename", r"metrics\.json$", -signal.SIGKILL, r"Prompt: .*\npredicting"),
         ("SIGTERM", "step", 12 + 7, 143, "feuda_classification at step 7"),
         ("SIGTERM", "step", 12, 143, r"Prompt: .*\nfeuda_classification 1/12"),
         ("SIGINT", "step", 3, 130, "feuda_language at step 3"),
