@@ -12,7 +12,7 @@ from jaxuda.models.backbone import PRESETS
 from tests.support import shrunk
 from tests.support.processes import ROOT
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.benchmarks
 
 
 @pytest.fixture(autouse=True)

@@ -95,7 +95,7 @@ def _over_steps(board: Scoreboard, sides: list[str]) -> Any:
             axes.fill_between(
                 steps, means - errors, means + errors, color=_colour(index), alpha=0.15, lw=0
             )
-        axes.set(title=side.capitalize(), xlabel="Step of the last stage")
+        axes.set(title=side.capitalize(), xlabel="Step of the stage that trained the model")
         axes.xaxis.get_major_locator().set_params(integer=True)
     _legend(figure, handles)
     return figure
