@@ -76,7 +76,7 @@ def results_in(folder):
 @pytest.mark.parametrize(("name", "status"), [("SIGKILL", -9), ("SIGTERM", 143)])
 def test_workers_with_carried_state_resume_bit_for_bit(sweep, tmp_path, name, status):
     flags, expected = adapt_flags(sweep[0], tmp_path), results_in(sweep[1])
-    killed = python("-m", "tests.support.killed", name, "step", 13, *flags)
+    killed = python("-m", "tests.support.killed", name, "step", 11, *flags)
     assert (killed.returncode, "Traceback" in killed.stderr) == (status, False), killed.stderr
     again = python("launch.py", *flags)
     assert (again.returncode, "Resuming carrying" in again.stderr) == (0, True), again.stderr
