@@ -27,7 +27,7 @@ class KeptColumns:
     def beside(self, predictions: pd.DataFrame, part: Table) -> pd.DataFrame:
         if not self._given:
             return predictions
-        if not self._is_all and self._given not in _ALL and not named(part, FILE):
+        if self._given not in _ALL and not named(part, FILE):
             part = part._replace(columns=part.columns | {FILE: [part.name] * part.rows})
         if self._names is None:
             self._names = self._choose(part, [*predictions.columns])

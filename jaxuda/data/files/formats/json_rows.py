@@ -101,7 +101,9 @@ def _rows_in(whole: Any, file: File, reading: ReadOptions, is_one_of_many: bool)
         )
         if is_one_of_many or ((has_text or has_words) and file.suffix in (".jsonl", ".ndjson")):
             return [whole]
-        rows = _listed(whole) or ([whole] if has_text else _listed(whole))
+        rows = _listed(whole)
+        if not rows and has_text:
+            rows = [whole]
         others = [k for k, x in whole.items() if x and isinstance(x, list) and x is not rows]
         if others and any(x is rows for x in whole.values()):
             reading.notes.append(
