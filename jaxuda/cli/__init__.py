@@ -4,6 +4,7 @@ import logging
 import os
 import sys
 import traceback
+import warnings
 from collections.abc import Sequence
 
 from jaxuda.cli.flags import parse
@@ -81,6 +82,8 @@ def _log_to_stderr() -> None:
     # Orbax logs a failed save or restore at length, and then raises the error that we report.
     for name in ("absl", "asyncio"):
         logging.getLogger(name).setLevel(logging.CRITICAL)
+    # It also drops the writes that it had not begun.
+    warnings.filterwarnings("ignore", "coroutine .* was never awaited", RuntimeWarning)
     sys.unraisablehook = _print_unless_after_a_failed_save
 
 

@@ -144,7 +144,10 @@ def test_a_disk_that_fills_during_a_checkpoint_gives_one_line(flags, tmp_path):
         "save = Checkpoints.save\n"
         "limit = lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (300, 300))\n"
         "Checkpoints.save = lambda *x: limit() or save(*x)\n"
-        "sys.exit(main())"
+        "status = main()\n"
+        "async def write_fragment(): pass\n"
+        "write_fragment()\n"  # As Orbax leaves them, when the failure comes early enough.
+        "sys.exit(status)"
     )
     done = python("-c", script, *flags(tmp_path), "--config.train.log_every=1")
     assert (done.returncode, "Traceback" in done.stderr) == (2, False), done.stderr
