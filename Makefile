@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install install-dev install-cuda install-tpu demo lint test test-slow test-benchmarks test-models test-cuda test-tpu test-wheel test-git
+.PHONY: install install-dev install-cuda install-tpu demo lint test test-slow test-exhaustive test-benchmarks test-models test-cuda test-tpu test-wheel test-git
 
 install: .venv/.installed
 
@@ -21,10 +21,13 @@ lint: install-dev
 	$(BIN)/lint-imports
 
 test: lint
-	$(BIN)/pytest -m "not slow and not benchmarks and not models and not cuda and not tpu" -n 2 --dist worksteal
+	$(BIN)/pytest -m "not slow and not exhaustive and not benchmarks and not models and not cuda and not tpu" -n 2 --dist worksteal
 
 test-slow: install-dev
-	$(BIN)/pytest -m slow -n 2 --dist worksteal
+	$(BIN)/pytest -m "slow and not exhaustive" -n 2 --dist worksteal
+
+test-exhaustive: install-dev
+	$(BIN)/pytest -m exhaustive -n 2 --dist worksteal
 
 test-benchmarks: install-dev
 	$(BIN)/pytest -m benchmarks -n 2

@@ -1,177 +1,116 @@
-"""`auto`, as `adapt` would set it up, against source-only on the same backbone.
+"""`auto` against source-only and the linear probe, without target labels and with 100.
 
-python -m benchmarks.auto [GROUP ...] [--workdir DIR] [--only NAME ...]
+python -m benchmarks.auto [TARGET ...] [--seeds N ...] [--workdir DIR] [--results DIR]
 
-Each source has a sweep of its own, which resumes. The table has the targets that have finished.
+Each target and seed is a file in the results, and is not run again. The table has them all.
 """
 
 import argparse
-import dataclasses
 import logging
-import statistics
-from collections.abc import Iterator
+import math
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from sklearn.metrics import f1_score
 
-from jaxuda.config.freeze import flatten, freeze
-from jaxuda.config.schema import Config
-from jaxuda.config.sweep import runs_of
-from jaxuda.data.benchmarks.tweets import ILLNESS, INCIDENT
-from jaxuda.data.domains import Domain, pool
-from jaxuda.data.loading import load_problem
-from jaxuda.data.problem import Problem
-from jaxuda.evaluation import intervals
-from jaxuda.runs.experiment import run_experiment
-from jaxuda.runs.folders import is_trained
-from jaxuda.runs.inputs import Inputs
-from jaxuda.runs.resolve import resolve_adapt
+import jaxuda
+from benchmarks.domains import POSITIVE, REPORTED, domains
+from jaxuda.data.domains import Domain
+from jaxuda.evaluation.significance import compare
 from jaxuda.system import run_files
 from jaxuda.system.allocator import keep_freed_memory
-from jaxuda.system.storage import read_json
+from jaxuda.system.storage import read_json, write_json
 
-POSITIVE = "positive"
-
-
-class Case(NamedTuple):
-    benchmark: str
-    targets: tuple[str, ...]  # NAME, or NAME with the suffix of a resampling.
-    source: tuple[str, ...] = ()
-
-    @property
-    def name(self) -> str:
-        return "-".join([*self.source, self.targets[0].partition(",")[0]])
-
-
-def _both_ways(target: str) -> tuple[str, ...]:
-    return f"{target},rare", f"{target},common"
-
-
-GROUPS = {
-    "tweets": [
-        Case(benchmark, (target,))
-        for benchmark, tweets in (("incident", INCIDENT), ("illness", ILLNESS))
-        for target in tweets.domains
-    ],
-    "reviews": [Case("amazon", ("MR",), (source,)) for source in ("apparel", "books")],
-    "resampled": [
-        *(Case("tuning", _both_ways(target)) for target in ("cough", "depression", "fever")),
-        Case("amazon", _both_ways("baby"), ("apparel",)),
-    ],
+LABELLED_ROWS = 100
+# Each is a column less another. Those with "rest" are on the rows that have no label.
+GAINS = {
+    "over source-only": ("auto", "source_only"),
+    "over the probe": ("auto", "linear_probe"),
+    "from labels": ("auto_labelled_rest", "auto_rest"),
+    "with labels, over the probe": ("auto_labelled_rest", "linear_probe_labelled_rest"),
 }
 
 
-def load(config: Config) -> Problem:
-    """With a third of the source's share of positives, or three times it."""
-    name, _, resampling = config.data.target.partition(",")
-    data = dataclasses.replace(config.data, target=name)
-    problem = load_problem(dataclasses.replace(config, data=data))
-    if not resampling:
-        return problem
-    usual = np.mean(np.array(pool(problem.sources).labels) == POSITIVE)
-    # Where there is no room for three times the positives, the negatives fall to a third.
-    share = usual / 3 if resampling == "rare" else min(3 * usual, 1 - (1 - usual) / 3)
-    target = _resampled(problem.target_train or problem.target_test, float(share))
-    return dataclasses.replace(
-        problem, target_texts=target.texts, target_test=target, target_train=None
-    )
+def measure(name: str, seed: int, folder: Path) -> dict[str, Any]:
+    sources, target = domains(name)
+    tables = [{"text": one.texts, "label": one.labels} for one in sources], target.texts
 
+    def adapt(run: Path, **named: Any) -> Path:
+        keys = {"train.progress": False} | named.pop("config", {})
+        jaxuda.adapt(*tables, workdir=run, config=keys, **named)
+        return run
 
-class Resampling(Inputs):
-    problem = staticmethod(load)
-
-
-def _resampled(target: Domain, share: float) -> Domain:
-    """The most rows that have that share of positives, with none twice."""
-    rng, is_positive = np.random.default_rng(0), np.array(target.labels) == POSITIVE
-    positives, negatives = (rng.permutation(np.flatnonzero(is_positive == x)) for x in (1, 0))
-    rows = min(len(positives) / share, len(negatives) / (1 - share))
-    kept = positives[: round(rows * share)], negatives[: round(rows * (1 - share))]
-    return target.take(np.sort(np.concatenate(kept)))
-
-
-def run(case: Case, folder: Path) -> None:
-    data = {"benchmark": case.benchmark, "source": case.source, "target": case.targets[0]}
-    settings = flatten({"data": data | {"positive_label": POSITIVE}})
-    experiment = resolve_adapt(settings, settings, folder, Resampling())
-    config = experiment.config
-    total = (config.train.steps or 0) * (1 + config.self_training.rounds)
-    longer = {"method": "source_only", "train.steps": total}
-    sweep = {
-        "sweep.methods": ["auto", "source_only"],
-        "sweep.variants": {"longer": longer},
-        "sweep.pairs": [(case.source, target) for target in case.targets],
-        "report.metric": "f1",
+    own = folder / f"seed{seed}"
+    auto = adapt(own / "auto", seed=seed)
+    steps = sum(stage["steps"] for stage in read_json(auto / run_files.METRICS)["stages"])
+    runs = {
+        "auto": auto,
+        "source_only": adapt(
+            own / "source_only", method="source_only", steps=steps, start_from=auto
+        ),
+        # It has no chance in it, so the seeds share one.
+        "linear_probe": adapt(folder / "linear_probe", method="linear_probe"),
     }
-    run_experiment(experiment._replace(config=freeze(flatten(config) | sweep)))
+    rows = np.random.default_rng(seed).permutation(len(target))[:LABELLED_ROWS]
+    sample, keys = target.take(rows), {"target_labels.random": True, "target_labels.folds": 0}
+    labels = {"target_labels": {"text": sample.texts, "label": sample.labels}, "config": keys}
+    for method in ("auto", "linear_probe"):
+        run = f"{method}_labelled"
+        runs[run] = adapt(own / run, start_from=runs[method], **labels)
+
+    rest = ~pd.Series(target.texts).isin(sample.texts).to_numpy()
+    found = {"target": name, "seed": seed, "steps": steps}
+    found["model"] = run_files.read_record(auto).model_name
+    for run, place in runs.items():
+        if not run.endswith("_labelled"):
+            found[run] = _f1(target, place, np.ones(len(target), bool))
+        found[f"{run}_rest"] = _f1(target, place, rest)
+    return found
 
 
-class Line(NamedTuple):
-    """Scores are F1, and shares are of the positives, all in percent."""
-
-    target: str
-    chosen: str
-    source_share: float
-    used_share: float
-    true_share: float
-    one_stage: float
-    same_steps: float
-    auto: float
-    gain: float  # Over the better of those two.
-    low: float
-    high: float
+def _f1(target: Domain, run: Path, rows: np.ndarray) -> float:
+    """Of the positives, or else the mean over the classes that the target has."""
+    predicted = pd.read_csv(run / run_files.PREDICTIONS)["label"].to_numpy()[rows]
+    labels = [POSITIVE] if POSITIVE in target.labels else sorted(set(target.labels))
+    truth = np.array(target.labels)[rows]
+    return 100 * float(f1_score(truth, predicted, labels=labels, average="macro", zero_division=0))
 
 
-def lines(folder: Path) -> Iterator[Line]:
-    if not (folder / run_files.CONFIG).exists():
-        return
-    runs = runs_of(run_files.read_record(folder).config, folder)
-    for pair in dict.fromkeys(run.pair for run in runs):
-        own = {run.variant: run for run in runs if run.pair == pair}
-        if not all(map(is_trained, own.values())):
-            continue
-        problem = load(own["auto"].config)
-        truth = _positives(problem.target_test.labels)
-        source = _positives(pool(problem.sources).labels)
-        said = {
-            name: _positives(pd.read_csv(run.folder / run_files.PREDICTIONS)["label"])
-            for name, run in own.items()
-        }
-        f1s = {name: intervals.f1(truth, labels, 2, 1).value for name, labels in said.items()}
-        rival = max(("source_only", "longer"), key=f1s.__getitem__)
-        gain = intervals.f1_difference(truth, said["auto"], said[rival], 2, 1)
-        shares = source.mean(), said["auto"].mean(), truth.mean()
-        figures = *shares, f1s["source_only"], f1s["longer"], f1s["auto"], *gain
-        chosen = read_json(own["auto"].folder / run_files.METRICS)["auto"]["chosen"]
-        yield Line(pair, chosen, *(100 * float(figure) for figure in figures))
-
-
-def _positives(labels: object) -> np.ndarray:
-    return (np.array(labels) == POSITIVE).astype(int)
+def table(cells: pd.DataFrame) -> pd.DataFrame:
+    """A target's intervals are over its seeds, and those of the mean are over the targets."""
+    each = {str(name): own for name, own in cells.groupby("target")}
+    each["mean"] = cells.groupby("target").mean(numeric_only=True)
+    lines = {}
+    for name, own in each.items():
+        columns = dict.fromkeys(column for pair in GAINS.values() for column in pair)
+        lines[name] = {"n": str(len(own))} | {x: f"{own[x].mean():.1f}" for x in columns}
+        for title, (ours, theirs) in GAINS.items():
+            gain = compare(own[ours].tolist(), own[theirs].tolist())
+            low, high = gain.interval or (math.nan, math.nan)
+            interval = f" ({low:+.1f} to {high:+.1f})" * bool(gain.interval)
+            lines[name][title] = f"{gain.difference:+.1f}{interval}"
+    return pd.DataFrame(lines)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("groups", nargs="*", help=f"of {', '.join(GROUPS)}; by default, all")
+    parser.add_argument("targets", nargs="*", default=REPORTED, help="as in cough or cough,rare")
+    parser.add_argument("--seeds", nargs="*", type=int, default=[0, 1, 2], help="or none")
     parser.add_argument("--workdir", type=Path, default=Path("runs/auto"))
-    parser.add_argument("--only", nargs="*", help="train just these, such as flood; or none")
+    parser.add_argument("--results", type=Path, default=Path("results/auto"))
     flags = parser.parse_args()
     keep_freed_memory()
-    logging.basicConfig(format="%(message)s")
+    logging.basicConfig(format="%(asctime)s %(message)s")
     logging.getLogger("jaxuda").setLevel(logging.INFO)
-    for group in flags.groups or GROUPS:
-        for case in GROUPS[group]:
-            if flags.only is None or case.name in flags.only:
-                run(case, flags.workdir / case.name)
-        if found := [line for case in GROUPS[group] for line in lines(flags.workdir / case.name)]:
-            print(pd.DataFrame(found).round(1).to_string(index=False))
-            means = {
-                name: round(statistics.fmean(getattr(line, name) for line in found), 1)
-                for name in ("one_stage", "same_steps", "auto", "gain")
-            }
-            print(f"Mean of {len(found)} in {group}: {means}\n")
+    for seed in flags.seeds:
+        for target in flags.targets:
+            if not (path := flags.results / f"{target}-seed{seed}.json").exists():
+                write_json(path, measure(target, seed, flags.workdir / target))
+    cells = [*map(read_json, sorted(flags.results.glob("*.json")))]
+    if cells := [cell for cell in cells if cell["target"] in flags.targets]:
+        print(table(pd.DataFrame(cells)).to_string())
 
 
 if __name__ == "__main__":

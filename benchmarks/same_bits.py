@@ -25,16 +25,18 @@ for method, model, *sources in (
 ):
     keys = {"train.batch_size": 4, "train.progress": False}
     keys |= {"cepc.lambdas": [1, 0.1]} if method == "cepc" else {}
+    if method == "auto" and sys.argv[2] == "True" and "auto" in jaxuda.get_config():
+        keys |= {"auto.probe": False, "self_training.cautious": False}
     folder, named = pathlib.Path(sys.argv[1], method), {"method": method, "model": model}
     jaxuda.adapt(sources, "concerts.csv", workdir=folder, steps=6, config=keys, **named)
     print(method, hashlib.sha256((folder / "model/params.safetensors").read_bytes()).hexdigest())
 """
 
 
-def digests(tree: Path) -> dict[str, str]:
+def digests(tree: Path, released_auto: bool) -> dict[str, str]:
     with tempfile.TemporaryDirectory() as scratch:
         printed = subprocess.check_output(
-            [sys.executable, "-c", _WORKER, scratch],
+            [sys.executable, "-c", _WORKER, scratch, str(released_auto)],
             cwd=ROOT / "tests/stored/format1",
             env=os.environ | {"PYTHONPATH": str(tree)},
             text=True,
@@ -42,11 +44,13 @@ def digests(tree: Path) -> dict[str, str]:
     return dict(line.split() for line in printed.splitlines())
 
 
-def same_bits(commit: str) -> dict[str, bool]:
-    """For each method."""
+def same_bits(commit: str, released_auto: bool = False) -> dict[str, bool]:
+    """For each method. With `released_auto`, `auto` has the recipe of 0.1.0 on both sides."""
     with checked_out(commit) as other:
-        theirs = digests(other)
-    return {method: digest == theirs[method] for method, digest in digests(ROOT).items()}
+        theirs = digests(other, released_auto)
+    return {
+        method: digest == theirs[method] for method, digest in digests(ROOT, released_auto).items()
+    }
 
 
 def main() -> None:

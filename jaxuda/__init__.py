@@ -7,20 +7,33 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from jaxuda.api import adapt, load, run
+    from jaxuda.api import adapt, audit, load, run
     from jaxuda.config.files import get_config
     from jaxuda.errors import DivergedError, UsageError
+    from jaxuda.estimator import AdaptiveClassifier
     from jaxuda.trained.classifier import Classifier
 
 __version__ = "0.1.0"
-__all__ = ["Classifier", "DivergedError", "UsageError", "adapt", "get_config", "load", "run"]
+__all__ = [
+    "AdaptiveClassifier",
+    "Classifier",
+    "DivergedError",
+    "UsageError",
+    "adapt",
+    "audit",
+    "get_config",
+    "load",
+    "run",
+]
 
 # Imported on first use, so that `--help` does not wait for JAX.
 _HOMES = {
+    "AdaptiveClassifier": "estimator",
     "Classifier": "trained.classifier",
     "DivergedError": "errors",
     "UsageError": "errors",
     "adapt": "api",
+    "audit": "api",
     "get_config": "config.files",
     "load": "api",
     "run": "api",

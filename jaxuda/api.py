@@ -4,7 +4,7 @@ import contextlib
 import os
 import re
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,7 +17,7 @@ from jaxuda.runs.experiment import run_experiment
 from jaxuda.runs.inputs import Inputs
 from jaxuda.runs.resolve import Experiment, configure, resolve_adapt, resolve_config, warn_of_unread
 from jaxuda.system import hosts
-from jaxuda.system.storage import as_folder
+from jaxuda.system.storage import as_folder, on_disk
 from jaxuda.training.backbones import Backbones
 
 if TYPE_CHECKING:
@@ -36,6 +36,8 @@ def adapt(
     steps: int | None = None,
     seed: int | None = None,
     config: Any = None,
+    target_labels: Any = None,
+    start_from: PathLike | None = None,
 ) -> "Classifier":
     """Trains a classifier for the target's domain.
 
@@ -51,9 +53,19 @@ def adapt(
         steps: `train.steps`, the steps of each stage.
         seed: the config key `seed`.
         config: any other keys, as in {"train.batch_size": 16}, or a ConfigDict.
+        target_labels: some labelled target texts to train on: a filled audit sheet, or a table
+            in any form that `source` takes. A list of those is several.
+        start_from: a finished run's folder, whose keys, target labels and training are taken up.
     """
     sources = list(source) if _is_several(source) else [source]
-    named = {"method": method, "model.name": model, "train.steps": steps, "seed": seed}
+    named: dict[str, Any] = {
+        "method": method,
+        "model.name": model,
+        "train.steps": steps,
+        "seed": seed,
+    }
+    labels = _label_tables(target_labels)
+    named |= {"start_from": start_from, "data.target_labels": [*labels] or None}
     changes = {key: value for key, value in named.items() if value is not None} | {
         "data.benchmark": "",
         "data.source": [_name(one, f"source {n}") for n, one in enumerate(sources, start=1)],
@@ -68,7 +80,7 @@ def adapt(
     given = given_keys(config or {}) | changes.keys()
     typed = {key: value for key, value in settings.items() if key in given}
     with contextlib.nullcontext(workdir) if workdir else tempfile.TemporaryDirectory() as folder:
-        experiment = prepare_adapt(settings, typed, folder, tables=[*sources, target])
+        experiment = prepare_adapt(settings, typed, folder, Inputs([*sources, target], labels))
         if experiment.config.is_sweep:
             raise UsageError(f"{folder} holds a sweep. Resume it with jaxuda.run.")
         run_experiment(experiment)
@@ -90,6 +102,42 @@ def load(workdir: PathLike, *, model: PathLike | None = None) -> "Classifier":
     return _load(workdir, os.fspath(model) if model else None, Backbones())
 
 
+def audit(
+    workdir: PathLike,
+    labels: Any = None,
+    *,
+    output: PathLike | None = None,
+    rows: int = 200,
+    seed: int = 0,
+    target: Any = None,
+    compare: PathLike | None = None,
+) -> dict[str, Any]:
+    """Writes a random sample of a run's target to label, or measures the run on a filled one.
+
+    Args:
+        workdir: a finished run's folder.
+        labels: the filled sheet, as a path or a table. The result is what `audit --json` prints.
+        output: in place of `labels`, a new .xlsx or .csv file to write. The result has its `rows`.
+        rows: the size of the sample.
+        seed: of the sample.
+        target: the target's file if it has moved, or its table if it was in memory.
+        compare: a second run on the same target, to measure on the same rows.
+    """
+    from jaxuda.runs.audit import score_sample, write_sample
+
+    folder = as_folder(workdir)
+    if (labels is None) == (output is None):
+        raise UsageError("Give either output, to write a sample, or labels, to read one back.")
+    if output is None:
+        return score_sample(folder, labels, as_folder(compare) if compare else None)
+    if compare:
+        raise UsageError("compare goes with labels, once the sample has been labelled.")
+    if rows < 1:
+        raise UsageError(f"rows must be 1 or more, not {rows}.")
+    target = os.fspath(target) if isinstance(target, os.PathLike) else target
+    return {"rows": write_sample(folder, on_disk(output), rows, seed, target)}
+
+
 def prepare_run(
     config: Any, changes: Mapping[str, Any], workdir: PathLike, dry_run: bool = False
 ) -> Experiment:
@@ -108,13 +156,13 @@ def prepare_adapt(
     settings: Mapping[str, Any],
     typed: Mapping[str, Any],
     workdir: PathLike,
-    tables: Sequence[Any] = (),
+    inputs: Inputs | None = None,
     dry_run: bool = False,
 ) -> Experiment:
     """`typed` is the part of `settings` that the user set. The rest gives way to a folder's."""
     if not dry_run:
         _join(freeze(settings).mesh)
-    folder, inputs = as_folder(workdir), Inputs(tables)
+    folder, inputs = as_folder(workdir), inputs or Inputs()
     experiment = resolve_adapt(settings, given_keys(typed), folder, inputs, weights=not dry_run)
     warn_of_unread(typed, experiment.config)
     return experiment
@@ -136,6 +184,11 @@ def _name(table: Any, otherwise: str) -> str:
     return os.fspath(table) if isinstance(table, str | os.PathLike) else otherwise
 
 
+def _label_tables(given: Any) -> dict[str, Any]:
+    tables = [] if given is None else list(given) if _is_several(given) else [given]
+    return {_name(one, f"target labels {n}"): one for n, one in enumerate(tables, start=1)}
+
+
 def _is_several(source: Any) -> bool:
     """Tells a list of tables from a list of rows."""
     if not isinstance(source, list | tuple) or not source:
@@ -143,7 +196,7 @@ def _is_several(source: Any) -> bool:
     first = source[0]
     if isinstance(first, str):
         if not (Path(first).suffix[1:].isalpha() or re.fullmatch(r"\S*[/#]\S+", first)):
-            raise UsageError(f"A source needs labels: give (text, label) pairs, not {first!r}.")
+            raise UsageError(f"Training needs labels: give (text, label) pairs, not {first!r}.")
         return True
     if isinstance(first, list | tuple | dict):
         cells = list(first.values() if isinstance(first, dict) else first)

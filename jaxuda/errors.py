@@ -29,3 +29,10 @@ def by_suffix(path: PurePath, formats: Mapping[str, T]) -> T:
     if (suffix := path.suffix.lower()) not in formats:
         raise UsageError(f"Cannot tell the format of {path}. Use one of: {', '.join(formats)}.")
     return formats[suffix]
+
+
+def nearest(name: str, known: Iterable[str]) -> str:
+    """A question that offers up to three of `known`, or nothing if none is near."""
+    spelt = {one.casefold(): one for one in known}
+    near = difflib.get_close_matches(name.casefold(), spelt, n=3, cutoff=0.5)
+    return f" Did you mean {' or '.join(repr(spelt[one]) for one in near)}?" * bool(near)

@@ -107,6 +107,7 @@ def test_texts_without_labels_are_no_source(adapt):
         adapt(["It broke.", "Fine."], ["x"])
 
 
+@pytest.mark.slow
 def test_compiled_steps_are_kept_for_the_next_process(settings, tmp_path):
     flags = adapt_flags(settings | {"method": "source_only"}, tmp_path / "run")
     keep_all = {"JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0", "JAXUDA_CACHE": str(tmp_path)}

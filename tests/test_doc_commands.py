@@ -24,7 +24,7 @@ PAGES = [ROOT / "README.md", *sorted(p for p in ROOT.glob("docs/*.md") if p.name
 OURS = re.compile(r"(?:^jaxuda|python launch\.py) (.*?)'?$")
 # What needs a cluster or an accelerator, or changes the environment.
 NOT_RUN = ("gcloud", "sbatch", "pip ", "python3 -m uv", ". .venv")
-_RECORD = "python -m tests.test_surface "
+_RECORD = "python -m tests.test_surface"
 
 
 def lines_of(page):

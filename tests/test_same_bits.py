@@ -10,8 +10,10 @@ from tests.support.processes import ROOT
 BASELINE = "6ed57b1"  # The last commit with the flat folders.
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_feuda_mmd_cepc_and_auto_train_the_baselines_parameters():
     if subprocess.run(["git", "cat-file", "-e", BASELINE], cwd=ROOT).returncode:
         pytest.skip("needs the repository's history")
-    assert same_bits(BASELINE) == dict.fromkeys(["feuda", "mmd", "cepc", "auto"], True)
+    assert same_bits(BASELINE, released_auto=True) == dict.fromkeys(
+        ["feuda", "mmd", "cepc", "auto"], True
+    )

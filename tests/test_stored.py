@@ -90,6 +90,7 @@ def test_a_stopped_run_goes_on_from_its_checkpoint(stored, command):
         ("sweep", "self_training_round1", 2),  # It grows, from a stage that it has.
     ],
 )
+@pytest.mark.slow
 def test_a_folder_goes_on_as_it_would_have_and_trains_nothing_twice(
     stored, command, name, resumed, new_stages
 ):
@@ -149,3 +150,22 @@ def test_a_run_is_audited_and_exported(stored, command):
     assert set(pd.read_csv("sample.csv").text) == set(pd.read_csv("concerts.csv").text)
     assert command("export", "--workdir", "feuda", "--model", "t5", "--output", "out")[0] == 0
     assert (stored / "out/adapter_model.safetensors").is_file()
+
+
+@pytest.mark.slow
+def test_a_run_is_measured_and_taken_up_with_target_labels(stored, command):
+    jaxuda.audit("auto", output="sample.csv")
+    sheet, labels = pd.read_csv("sample.csv"), jaxuda.load("auto", model="bert").labels
+    sheet.assign(label=np.resize(labels, len(sheet)))[:10].to_csv("sample.csv")
+    assert jaxuda.audit("auto", "sample.csv")["rows"] == 10
+    assert "Measured on the target" in (stored / "auto/report.html").read_text()
+
+    before = contents(stored / "auto")
+    words = "--start_from", "auto", "--target_labels", "sample.csv", "--workdir", "more"
+    words += "--model", "bert"  # It has moved.
+    status, _, errors = command("adapt", *words, "--config.target_labels.steps=2")
+    assert (status, "target_labels 1/2" in errors) == (0, True), errors
+    assert contents(stored / "auto") == before
+    stages = [jaxuda.load(run, model="bert").metrics["stages"] for run in ("auto", "more")]
+    then, now = ([stage["fingerprint"] for stage in own] for own in stages)
+    assert then == now[: len(then)]

@@ -1,6 +1,6 @@
 """The public interface, against its record in surface.txt. A released line never leaves that file.
 
-After adding to the interface, record it:  python -m tests.test_surface > tests/surface.txt
+After adding to the interface, record it:  python -m tests.test_surface
 """
 
 import argparse
@@ -52,8 +52,10 @@ def python_names():
                 yield from arguments(title, value)
                 continue
             yield f"class {title}({value.__base__.__name__})"
+            if value is jaxuda.AdaptiveClassifier:
+                yield from arguments(title, value)
             for attribute, member in vars(value).items():
-                if not attribute.startswith("_"):
+                if not attribute.startswith("_") and inspect.isfunction(member):
                     yield from arguments(f"{title}.{attribute}", member)
 
 
@@ -101,7 +103,9 @@ def surface():
 
 
 def test_nothing_recorded_is_gone_or_changed():
-    assert set(RECORD.read_text().splitlines()) - set(surface()) == set()
+    now = set(surface())
+    optional = {f"{line} (required)" for line in now}  # A flag may cease to be required.
+    assert set(RECORD.read_text().splitlines()) - now - optional == set()
 
 
 def test_everything_public_is_recorded():
@@ -130,4 +134,5 @@ def test_the_usage_page_names_every_flag():
 
 
 if __name__ == "__main__":
-    print("\n".join(surface()))
+    recorded = RECORD.read_text().splitlines()
+    RECORD.write_text("".join(f"{line}\n" for line in dict.fromkeys([*recorded, *surface()])))

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from jaxuda import api
-from jaxuda.cli import output
+from jaxuda.cli import measurements, output
 from jaxuda.commands.compile.topology import describe_topology
 from jaxuda.config.files import get_config
 from jaxuda.config.freeze import flatten
@@ -38,7 +38,10 @@ def run(flags: Namespace) -> None:
 def adapt(flags: Namespace) -> None:
     named = {"data.source": flags.source, "data.target": flags.target, "method": flags.method}
     named |= {"model.name": flags.model, "train.steps": flags.steps, "seed": flags.seed}
+    named |= {"data.target_labels": flags.target_labels, "start_from": flags.start_from}
     keys = _with_flags(named, flags)
+    if not (keys.get("start_from") or (flags.source and flags.target)):
+        raise UsageError("adapt needs --source and --target, or --start_from.")
     _train(api.prepare_adapt(keys, keys, flags.workdir, dry_run=flags.dry_run), flags.dry_run)
 
 
@@ -71,6 +74,8 @@ def _train(experiment: Experiment, is_dry: bool) -> None:
         )
     else:
         print(output.summary(runs))
+        for text in (measurements.estimate_text(run) for run in runs if "target_labels" in run):
+            print(text, end="\n" * bool(text))
     logger.info("The predictions, metrics and trained model are in %s", workdir)
     if config.is_sweep:
         logger.info("The tables and plots are in %s", workdir / run_files.REPORT)
@@ -115,6 +120,7 @@ def check(flags: Namespace) -> None:
 
     named = {"data.source": flags.source, "data.target": flags.target}
     named |= {"method": flags.method, "model.name": flags.model}
+    named["data.target_labels"] = flags.target_labels
     with paused_collector():
         found, refusal = check(keys := _with_flags(named, flags))
     as_json = json.dumps(found, indent=2, ensure_ascii=False)
@@ -139,13 +145,13 @@ def predict(flags: Namespace) -> None:
 
 
 def audit(flags: Namespace) -> None:
-    from jaxuda.commands.audit import score_sample, write_sample
+    from jaxuda.runs.audit import score_sample, write_sample
 
     _allow_only(flags, ())
     folder = as_folder(flags.workdir)
     if flags.labels:
         found = score_sample(folder, flags.labels, flags.compare and as_folder(flags.compare))
-        print(json.dumps(found, indent=2) if flags.json else output.audit_text(found))
+        print(json.dumps(found, indent=2) if flags.json else measurements.audit_text(found))
     elif flags.compare:
         raise UsageError("--compare goes with --labels, once the sample has been labelled.")
     else:

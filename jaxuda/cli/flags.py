@@ -94,15 +94,14 @@ def _parser() -> argparse.ArgumentParser:
         return added
 
     def on_files(name: str, purpose: str) -> argparse.ArgumentParser:
-        added = command(name, purpose, _KEYS_HELP)
-        _flag(
-            added,
-            "--source FILE",
-            "labelled texts; may be repeated",
-            action="append",
-            required=True,
+        added, required = command(name, purpose, _KEYS_HELP), name == "check"
+        sources = "labelled texts; may be repeated"
+        _flag(added, "--source FILE", sources, action="append", required=required)
+        _flag(added, "--target FILE", "unlabelled texts", required=required)
+        labels = (
+            "a filled audit sheet, or other labelled target texts, to train on; may be repeated"
         )
-        _flag(added, "--target FILE", "unlabelled texts", required=True)
+        _flag(added, "--target_labels FILE", labels, action="append")
         methods = "auto (the default), source_only, feuda, cepc, mmd, ..., or FILE.py"
         _flag(added, "--method NAME", methods)
         _flag(added, "--model NAME_OR_FOLDER", "a pretrained model, such as a BERT, T5 or Llama")
@@ -114,6 +113,7 @@ def _parser() -> argparse.ArgumentParser:
     adapt = on_files("adapt", "train on your own files: CSV, xlsx, JSON, Parquet and more")
     _flag(adapt, "--steps N", "the steps of each stage", type=int)
     _flag(adapt, "--seed N", "for batches, masks and dropout", type=int)
+    _flag(adapt, "--start_from DIR", "a finished run, whose files, keys and training are taken up")
     _flag(adapt, "--dry_run", _DRY_RUN_HELP, default=argparse.SUPPRESS)
 
     predict = command("predict", "label a file with a finished run")

@@ -34,7 +34,7 @@ def summary(runs: Sequence[Mapping[str, Any]]) -> str:
     keys = list(dict.fromkeys(key for run in runs for key in run["swept"]))
     rows = [["method", "seed", *keys, "source", "target"]]
     for run in runs:
-        name = run["variant"] + ("*" if run["upper_bound"] else "")
+        name = run["variant"] + "*" * run["upper_bound"] + "+" * ("target_labels" in run)
         if "cepc" in run and run["cepc"]["recipe"] not in name.split():
             name += f" ({run['cepc']['recipe']})"
         if "auto" in run:
@@ -44,13 +44,15 @@ def summary(runs: Sequence[Mapping[str, Any]]) -> str:
         for words, sides in run.get("masked", {}).items():
             title = [f"  {words} words masked", *[""] * (1 + len(keys))]
             rows.append([*title, _scores(sides.get("source")), _scores(sides.get("target"))])
-    lines = _aligned(rows)
+    lines = aligned(rows)
     if any(run["upper_bound"] for run in runs):
         lines.append("* An upper bound: it was trained or chosen with the target's labels.")
+    if any("target_labels" in run for run in runs):
+        lines.append("+ It trained on some labelled target rows, which are not scored.")
     return "\n".join(lines)
 
 
-def _aligned(rows: Sequence[Sequence[str]]) -> list[str]:
+def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
 
@@ -74,29 +76,7 @@ def survey_text(found: Mapping[str, Any]) -> str:
         rows.append([role, *counts, *shares, labels or "none"])
     prompt = [f"prompt: {found['prompt']['template']}"] if "prompt" in found else []
     warnings = [f"warning: {warning}" for warning in found["warnings"]] or ["No warnings."]
-    return "\n".join([*_aligned(rows), "", *prompt, *warnings])
-
-
-def audit_text(found: Mapping[str, Any]) -> str:
-    def span(one: Mapping[str, float], sign: str = "") -> str:
-        value, low, high = (f"{100 * one[key]:{sign}.1f}" for key in ("value", "low", "high"))
-        return f"{value} ({low} to {high})"
-
-    f1 = f"F1 of {found['f1_of']}" if found["f1_of"] else "macro-F1"
-    rows = [["run", "accuracy", f1]]
-    rows += [[run["folder"], span(run["accuracy"]), span(run["f1"])] for run in found["runs"]]
-    lines = [f"On {found['rows']} labelled target rows, in percent, with 95% intervals:", ""]
-    if "difference" not in found:
-        return "\n".join([*lines, *_aligned(rows)])
-    gap = found["difference"]
-    rows.append(["difference", span(gap["accuracy"], "+"), span(gap["f1"], "+")])
-    verdicts = [
-        f"By {title}, {better} is better."
-        if better
-        else f"By {title}, these rows cannot tell them apart."
-        for title, better in zip(("accuracy", f1), found["better"].values(), strict=True)
-    ]
-    return "\n".join([*lines, *_aligned(rows), "", *verdicts])
+    return "\n".join([*aligned(rows), "", *prompt, *warnings])
 
 
 def dry_run_text(found: "DryRun") -> str:
@@ -113,7 +93,7 @@ def dry_run_text(found: "DryRun") -> str:
         span = f"{steps[0]} to {steps[-1]}" if len(steps) > 1 else str(steps[0])
         stages.append([name, *map(str, counts), span, f"{sum(stage.flops for stage in left):.2e}"])
     closing = f"{len(found.runs)} runs need {len(found.stages)} distinct stages."
-    return "\n".join([*_aligned(runs), "", *_aligned(stages), "", closing])
+    return "\n".join([*aligned(runs), "", *aligned(stages), "", closing])
 
 
 def steps_text(steps: Sequence["Step"], topology: Topology) -> str:
@@ -146,7 +126,7 @@ def steps_text(steps: Sequence["Step"], topology: Topology) -> str:
             facts += [["collectives" * (not i), one] for i, one in enumerate(moved or ["none"])]
         if step.floor:
             facts += _floor_facts(step.floor)
-        lines += ["", f"{names} ({step.model})", *(f"  {line}" for line in _aligned(facts))]
+        lines += ["", f"{names} ({step.model})", *(f"  {line}" for line in aligned(facts))]
     if any(step.floor for step in steps):
         lines += ["", "A floor is an estimate of the best case, and no measured time."]
     if not all(step.fits for step in steps):
@@ -197,4 +177,4 @@ def speeds_text(records: Sequence[Mapping[str, Any]]) -> str:
         f"{one['matrix_product_flops'] / 1e9:,.0f} GFLOP/s."
         for one in records
     }
-    return "\n".join([*_aligned(rows), "", *about.values()])
+    return "\n".join([*aligned(rows), "", *about.values()])

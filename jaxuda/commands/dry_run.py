@@ -19,11 +19,12 @@ from jaxuda.runs import folders
 from jaxuda.runs.inputs import Inputs
 from jaxuda.runs.plan import Group, plan_groups
 from jaxuda.runs.resolve import Experiment, with_dtype
+from jaxuda.runs.start_from import earlier_stages
 from jaxuda.runs.sweep_report import check_baseline
 from jaxuda.system import run_files
-from jaxuda.training.checkpoints import Results
 from jaxuda.training.costs import FlopCounter
 from jaxuda.training.engine import Finished
+from jaxuda.training.results import Results
 from jaxuda.training.stage import Result, Stage
 
 logger = logging.getLogger(__name__)
@@ -69,6 +70,8 @@ def dry_run(experiment: Experiment) -> DryRun:
     trained = {run.folder for run in runs if folders.is_trained(run)}
     for group in groups:
         ended = Results(workdir / run_files.STAGES).summaries(list(group.needed_by))
+        if earlier := earlier_stages(config):
+            ended |= Results(earlier).summaries(list(group.needed_by))
         for stage in group.stages:
             theirs, steps = group.needed_by[stage.fingerprint], stage.schedule.steps
             done = stage.fingerprint in ended or any(run.folder in trained for run in theirs)

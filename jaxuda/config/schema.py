@@ -156,6 +156,7 @@ class DataConfig(Section):
     label_map: ByName[str | None] = key(dict, released={})
     detect_format: bool = key(True, changes="by content", released=False)
     one_text_per_file: Maybe[bool] = key(None, changes="by content", released=None)
+    target_labels: Several[NameOrPath] = key((), changes="by content", released=())
 
 
 @dataclass(frozen=True)
@@ -245,6 +246,19 @@ class SelfTrainingConfig(Section):
     anchor: ByName[Weight] = key(dict)
     loosen: bool = True
     after_feuda: bool = False
+    cautious: bool = key(True, released=False)
+
+
+@dataclass(frozen=True)
+class AutoConfig(Section):
+    probe: bool = key(True, released=False)
+
+
+@dataclass(frozen=True)
+class TargetLabelsConfig(Section):
+    steps: Count = key(40, released=40, most=10_000_000)
+    folds: Index = key(5, released=5, most=100)
+    random: Maybe[bool] = key(None, released=None)
 
 
 @dataclass(frozen=True)
@@ -315,10 +329,13 @@ class Config(Section):
     alignment: AlignmentConfig = key(AlignmentConfig, read_by=_ALIGNING)
     cepc: CepcConfig = key(CepcConfig, read_by=("cepc",))
     self_training: SelfTrainingConfig = key(SelfTrainingConfig, read_by=("self_training", "auto"))
+    auto: AutoConfig = key(AutoConfig, read_by=("auto",))
+    target_labels: TargetLabelsConfig = key(TargetLabelsConfig)
     train: TrainConfig = key(TrainConfig)
     report: ReportConfig = key(ReportConfig, changes="freely", whole_sweep=True)
     mesh: MeshConfig = key(MeshConfig, changes="freely", whole_sweep=True)
     sweep: SweepConfig = key(SweepConfig, changes="freely", whole_sweep=True)
+    start_from: NameOrPath = key("", changes="by content", whole_sweep=True, released="")
     # A section whose keys a method's own file names.
     options: ByName[Annotated[Any, AfterValidator(_option)]] = key(dict)
 

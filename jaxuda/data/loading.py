@@ -1,7 +1,7 @@
 """Finds the data that a config names: a benchmark's domains, or the user's files."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,6 +14,7 @@ from jaxuda.data.files.columns import named
 from jaxuda.data.files.labels import LabelMap
 from jaxuda.data.files.reading import ReadOptions
 from jaxuda.data.files.tables import Table, as_table, read_options, read_table
+from jaxuda.data.files.target_labels import with_target_labels
 from jaxuda.data.files.to_problem import DomainReader, check_classes, problem_from_tables
 from jaxuda.data.problem import Problem
 from jaxuda.errors import UsageError, unknown
@@ -78,9 +79,15 @@ def spell_out_pairs(config: Config) -> list[Pair]:
 
 
 def load_problem(
-    whole: Config, tables: Sequence[Any] = (), find: Callable[[str], Benchmark] = find_benchmark
+    whole: Config,
+    tables: Sequence[Any] = (),
+    find: Callable[[str], Benchmark] = find_benchmark,
+    label_tables: Mapping[str, Any] | None = None,
 ) -> Problem:
-    """`tables` are the sources and the target, where those are in memory and not in files."""
+    """`tables` are the sources and the target, where those are in memory and not in files.
+
+    So are `label_tables`, by their names in `data.target_labels`.
+    """
     config = whole.data
     if not config.target or not (config.source or config.benchmark):
         raise UsageError("Set data.source and data.target to files, or to a benchmark's domains.")
@@ -95,8 +102,12 @@ def load_problem(
             for table, name in zip(tables or names, names, strict=True)
         )
         problem = problem_from_tables(sources, target, config, columns)
-    if not config.test:
-        return problem
+    if config.test:
+        problem = _with_test(problem, config, columns)
+    return with_target_labels(problem, whole, columns, label_tables or {})
+
+
+def _with_test(problem: Problem, config: DataConfig, columns: tuple[str, ...]) -> Problem:
     test, notes = read_scored(config.test, config, columns, problem.labels)
     # A label of the map is unused only if both lack it.
     both = set(notes) & set(problem.notes)

@@ -5,11 +5,23 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
-from jaxuda.data.domains import Domain, Text, in_reading_order, pool
+from jaxuda.data.domains import UNLABELLED, Domain, Text, in_reading_order, pool
 from jaxuda.errors import unknown
+from jaxuda.system.fingerprint import fingerprint
+
+TARGET_LABELS = "target_labels"  # The name of their checksum, which only a run with some has.
+
+
+class LabelledRow(NamedTuple):
+    """A target text whose label the user gave to train on."""
+
+    text: Text
+    label: str
+    is_random: bool  # Whether it is of a random sample of the target.
 
 
 @dataclass(frozen=True)
@@ -22,11 +34,20 @@ class Problem:
     target_train: Domain | None = None
     columns: tuple[str, ...] = ("text",)  # Of the parts of each text.
     notes: tuple[str, ...] = ()  # What was assumed or skipped in reading it.
+    target_labels: tuple[LabelledRow, ...] = ()
 
     def with_test(self, test: Domain) -> "Problem":
         """Scored on `test`, in place of the target's own rows."""
         train = self.target_test.labelled() if self.target_train is None else self.target_train
         return dataclasses.replace(self, target_test=test, target_train=train)
+
+    def with_target_labels(self, rows: Sequence[LabelledRow]) -> "Problem":
+        """No copy of their texts is scored any longer."""
+        given, test = {row.text for row in rows}, self.target_test
+        labels = zip(test.texts, test.labels, strict=True)
+        unseen = tuple(UNLABELLED if text in given else label for text, label in labels)
+        test = dataclasses.replace(test, labels=unseen)
+        return dataclasses.replace(self, target_test=test, target_labels=tuple(rows))
 
     @cached_property
     def labels(self) -> tuple[str, ...]:
@@ -57,6 +78,7 @@ class Problem:
             "target_texts": Domain("", self.target_texts, labels).checksum(),
             "scored_target_texts": Domain("", self.target_test.texts, ()).checksum(),
             "scored_target_rows": self.target_test.checksum(),
+            **({TARGET_LABELS: fingerprint(self.target_labels)} if self.target_labels else {}),
         }
 
 

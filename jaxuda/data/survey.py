@@ -44,6 +44,7 @@ def survey(problem: Problem, codec: Codec | None, most: int | None = None) -> di
         effect = ", which flatters its score" * (apart is None)
         warnings.append(f"{leaked} of the target's texts are also in a source{effect}.")
     found: dict[str, Any] = {"sources": facts[:-1], "target": facts[-1], "warnings": warnings}
+    found["notes"] = [*problem.notes]
     if apart is not None:
         found["test"] = facts_of(scored, tested := _keys(scored.texts))
         for side, known in {"a source": across, "the target's texts": its}.items():

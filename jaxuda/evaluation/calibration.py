@@ -25,7 +25,13 @@ def fit_temperature(
     """It changes no prediction, only how sure each is. It is 1 if the rows are too few."""
     if len(scores) < LEAST_ROWS:
         return 1.0
-    targets = _softened(truth, scores.shape[1])
+    return matching_temperature(scores, _softened(truth, scores.shape[1]))
+
+
+def matching_temperature(
+    scores: Float[np.ndarray, "rows classes"], targets: Float[np.ndarray, "rows classes"]
+) -> float:
+    """The one at which the scores best predict those probabilities."""
     finite = np.maximum(scores.astype(np.float64), _FLOOR)
 
     def loss(log_temperature: float) -> float:

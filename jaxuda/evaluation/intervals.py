@@ -37,6 +37,38 @@ def f1(truth: Classes, predicted: Classes, classes: int, positive: int | None) -
     return Estimate(*(2 * j / (1 + j) for j in share))
 
 
+def shares(
+    truth: Classes, predicted: Classes, others: Classes, classes: int, unscored: int = 0
+) -> list[Estimate]:
+    """Each class's share, by prediction-powered inference (Angelopoulos et al. 2023).
+
+    The population is the sample, the rows for which the model predicted `others`, and `unscored`
+    more. The sample tells how often the class occurs among the rows that are predicted as it,
+    and among the rest. That is the estimator with its best weight for hard labels. Its interval
+    is Bayesian, because the normal one fails on a class with a handful of rows.
+    """
+    rng, found = np.random.default_rng(0), []
+    total, hit_rate = len(truth) + len(others) + unscored, float(np.mean(truth == predicted))
+    for own in range(classes):
+        real, named = truth == own, predicted == own
+        hits, sizes = (np.array([(x & named).sum(), (x & ~named).sum()]) for x in (real, True))
+        left = np.array([(others == own).sum(), (others != own).sum()])
+        rates = np.where(sizes > 0, hits / np.maximum(sizes, 1), [hit_rate, 0])
+        seen = left + sizes
+        value = real.sum() + rates @ (left + unscored * seen / seen.sum())
+
+        more = rng.binomial(unscored, rng.beta(seen[0] + 0.5, seen[1] + 0.5, _DRAWS))
+        drawn = rng.beta(hits + 0.5, sizes - hits + 0.5, (_DRAWS, 2))
+        counts = real.sum() + rng.binomial(left + np.c_[more, unscored - more], drawn).sum(axis=1)
+        # The prior alone would rule out that a class which the sample lacks does not occur.
+        low, high = np.quantile(counts, [_TAIL, 1 - _TAIL]) * [real.any(), 1]
+        found.append([value, low, high])
+    values, lows, highs = np.array(found).T / total
+    values /= values.sum()
+    ends = np.minimum(lows, values), np.maximum(highs, values)
+    return [Estimate(*one) for one in np.stack([values, *ends], axis=1).tolist()]
+
+
 def accuracy_difference(truth: Classes, ours: Classes, theirs: Classes) -> Estimate:
     """Paired, by Bonett and Price 2012: one is added to each count of disagreements."""
     gaps = (ours == truth).astype(int) - (theirs == truth)

@@ -1,16 +1,28 @@
 """The adaptation methods. Each asks the engine for stages, and runs no loop of its own."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from jaxuda.config.freeze import is_method_file
 from jaxuda.config.schema import Config
+from jaxuda.data.problem import LabelledRow
 from jaxuda.errors import UsageError, unknown
-from jaxuda.methods import alignment, auto, dann, feuda, m3sda, mdda, source_only, udalm
+from jaxuda.methods import (
+    alignment,
+    auto,
+    dann,
+    feuda,
+    linear_probe,
+    m3sda,
+    mdda,
+    source_only,
+    udalm,
+)
 from jaxuda.methods.cepc import plan as cepc_plan
 from jaxuda.methods.custom import custom_method, dry_run_plan
 from jaxuda.methods.language import lacks_language
 from jaxuda.methods.self_training import plan as self_training_plan
+from jaxuda.methods.target_labels.plan import with_target_labels
 from jaxuda.methods.task import Task
 from jaxuda.models.classifiers import HeadModel, Model
 from jaxuda.training.stage import Plan
@@ -30,6 +42,7 @@ class Method(NamedTuple):
     several_sources: bool = False
     # For a dry run, if the size of its later stages depends on the results of earlier ones.
     costliest: Callable[[Task], Plan] | None = None
+    takes_labels: bool = True  # Of the target. No method for several sources does.
 
 
 METHODS = {
@@ -53,16 +66,17 @@ METHODS = {
         costliest=cepc_plan.costliest_cepc,
     ),
     "self_training": Method(self_training_plan.self_training),
+    "linear_probe": Method(linear_probe.linear_probe, lacks_head),
     "auto": Method(auto.auto),
     # The upper bounds differ from source-only in their data: see runs/upper_bounds.py.
-    "source_target": Method(source_only.source_only),
-    "oracle": Method(source_only.source_only),
+    "source_target": Method(source_only.source_only, takes_labels=False),
+    "oracle": Method(source_only.source_only, takes_labels=False),
 }
 
 
 def find_method(name: str) -> Method:
     if is_method_file(name):
-        return Method(custom_method(name), costliest=dry_run_plan)
+        return Method(custom_method(name), costliest=dry_run_plan, takes_labels=False)
     if name not in METHODS:
         raise unknown("method", name, METHODS)
     return METHODS[name]
@@ -79,7 +93,7 @@ def check_model(config: Config, model: Model) -> None:
         )
 
 
-def plan_for(task: Task, costliest: bool = False) -> Plan:
+def plan_for(task: Task, costliest: bool = False, labelled: Sequence[LabelledRow] = ()) -> Plan:
     """The plan of the task's method, or a refusal if the method has no meaning there."""
     name, train = task.config.method, task.config.train
     method = find_method(name)
@@ -97,4 +111,11 @@ def plan_for(task: Task, costliest: bool = False) -> Plan:
             f"The method {name} compares batches, so it needs a train.batch_size of "
             f"{2 * train.microbatches} or more, and two texts or more in each domain."
         )
-    return method.costliest(task) if costliest and method.costliest else method.plan(task)
+    plan = method.costliest(task) if costliest and method.costliest else method.plan(task)
+    if not labelled:
+        return plan
+    if method.several_sources or not method.takes_labels:
+        raise UsageError(
+            f"The method {name} takes no target labels. Use auto, source_only or linear_probe."
+        )
+    return with_target_labels(task, plan, labelled)

@@ -1,24 +1,27 @@
-"""Trains source-only and adapted candidates, and chooses one without the target's labels."""
+"""Trains a linear probe, a fine-tuned model and adapted ones, and chooses with no target label."""
 
 import dataclasses
 import logging
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy import special
 
 from jaxuda.data.batches.examples import mix_of
 from jaxuda.errors import DivergedError
+from jaxuda.methods.linear_probe import Encoded, encode_source
 from jaxuda.methods.self_training import plan as self_training
 from jaxuda.methods.self_training.class_mix import Mix, offsets_for
-from jaxuda.methods.self_training.sample import Scored, draw_sample
+from jaxuda.methods.self_training.sample import Sample, Scored, draw_sample
 from jaxuda.methods.task import Task
+from jaxuda.models.classifiers import HeadModel
 from jaxuda.system import hosts
-from jaxuda.training.stage import Plan
+from jaxuda.training.stage import Plan, Steps, Trained
 
 logger = logging.getLogger(__name__)
 
+PROBE_ROWS = 2000  # Of the source. More would cost as much as the fine-tuning.
 _COLLAPSED = 0.25  # Of the expected mix's entropy.
 _SOURCE_LOSS = 0.01  # Of balanced accuracy, beyond two standard errors.
 _STRAYED = 0.1  # Of agreement, below source-only's.
@@ -32,35 +35,70 @@ class Verdict(NamedTuple):
 
 
 def auto(task: Task) -> Plan:
-    config = task.config.self_training
+    config, model = task.config.self_training, task.model
     anchor, sample = self_training.check_and_anchor(task), draw_sample(task)
-    baseline = yield from self_training.first_teacher(task, sample, after_feuda=False)
-    models, found, diverged = [baseline], None, []
+    probe, start = None, None
+    if task.config.auto.probe and isinstance(model, HeadModel):
+        encoded = yield from encode_source(task, PROBE_ROWS)
+        probe = yield from _scored_probe(encoded, sample)
+        # A head that has been trained, or has a hidden layer, cannot start from the probe.
+        start = probe.result if encoded.task.model == model else None
     try:
-        if config.after_feuda:
+        baseline = yield from self_training.first_teacher(task, sample, False, start)
+    except DivergedError:
+        if not probe:
+            raise
+        verdicts = [_passed(probe), Verdict("fine_tuning", None, None, "it diverged")]
+        return _chosen(encoded.trained(probe.result), verdicts, 0)
+
+    models, diverged = [baseline], []
+    found = None if config.after_feuda else self_training.find_mix(task, anchor, baseline)
+    try:
+        if not found:
             models = [(yield from self_training.first_teacher(task, sample, after_feuda=True))]
-        found = self_training.loosen(task, anchor, models[0])
+            found = self_training.find_mix(task, anchor, models[0])
         for _ in range(config.rounds):
-            models.append((yield from self_training.next_student(task, sample, models, found.used)))
+            student = yield from self_training.next_student(task, sample, models, found, probe)
+            models.append(student)
     except DivergedError:
         diverged = [Verdict(f"self_training_round{len(models)}", None, None, "it diverged")]
 
     candidates, mix = [baseline, *models[1:]], found.used if found else anchor
     verdicts = [Verdict(*one) for one in hosts.on_first(judge, candidates, mix)] + diverged
+    if probe:
+        verdicts = [Verdict(*one) for one in hosts.on_first(_beside, probe, candidates, verdicts)]
+        candidates = [probe, *candidates]
     best = max(index for index, verdict in enumerate(verdicts) if not verdict.rejected)
-    choice = _explain(verdicts, best)
-    logger.info("%s", choice["reason"])
-    trained = (
-        self_training.anchored(task, candidates[best], mix)
-        if best
-        else task.trained(baseline.result)
-    )
-    details = self_training.details(task, found) if found and best else {}
-    return dataclasses.replace(trained, details=details | {"auto": choice})
+    if (chosen := candidates[best]) is probe:
+        return _chosen(encoded.trained(chosen.result), verdicts, best)
+    if chosen is baseline or not found:
+        return _chosen(task.trained(chosen.result), verdicts, best)
+    return _chosen(self_training.adjusted(task, chosen, models[0], found), verdicts, best)
+
+
+def _scored_probe(encoded: Encoded, sample: Sample) -> Steps[Scored]:
+    model = encoded.with_head(encoded.fit())
+    scored = yield from self_training.scored_on(encoded.task, sample, "linear_probe", model)
+    # It weighs the classes equally, however the batches of other models are drawn.
+    return dataclasses.replace(scored, sample=sample._replace(usual_biases=0 * sample.usual_biases))
+
+
+def _beside(probe: Scored, tuned: Sequence[Scored], verdicts: Sequence[Verdict]) -> list[Verdict]:
+    """With the probe first. Fine-tuning that falls behind it has gone wrong."""
+    found = [_passed(probe), *verdicts]
+    for index, one in enumerate(tuned, start=1):
+        if not found[index].rejected and _is_clearly_worse(one, probe):
+            why = "it is clearly worse than the linear probe on source rows"
+            found[index] = found[index]._replace(rejected=why)
+    return found
+
+
+def _passed(model: Scored) -> Verdict:
+    return Verdict(model.name, float(_source_hits(model).sum()), None, "")
 
 
 def judge(candidates: Sequence[Scored], mix: Mix) -> list[Verdict]:
-    """The first is source-only, which is never rejected.
+    """The first was trained on the source alone, and is not rejected here.
 
     The checks only reject. Models that learnt from one another agree most with the middle one,
     and a source score favours the one that adapted least, so neither can rank them.
@@ -77,15 +115,20 @@ def judge(candidates: Sequence[Scored], mix: Mix) -> list[Verdict]:
 
     verdicts = []
     for one, agreement in zip(candidates, agreements, strict=True):
-        gaps, rejected = _source_hits(one) - _source_hits(baseline), ""
+        rejected = ""
         if one is not baseline and _has_collapsed(one, mix):
             rejected = "it collapsed, and gives nearly every target text one label"
-        elif gaps.sum() + 2 * np.linalg.norm(gaps) < -_SOURCE_LOSS:
+        elif _is_clearly_worse(one, baseline):
             rejected = "it is clearly worse than source-only on source rows"
         elif agreement < agreements[0] - _STRAYED:
-            rejected = "it strays from the candidates' pooled prediction"
+            rejected = "it strays far from what the other models say of the target"
         verdicts.append(Verdict(one.name, float(_source_hits(one).sum()), agreement, rejected))
     return verdicts
+
+
+def _is_clearly_worse(model: Scored, other: Scored) -> bool:
+    gaps = _source_hits(model) - _source_hits(other)
+    return bool(gaps.sum() + 2 * np.linalg.norm(gaps) < -_SOURCE_LOSS)
 
 
 def _has_collapsed(model: Scored, mix: Mix) -> bool:
@@ -107,15 +150,17 @@ def _kappa(ours: np.ndarray, theirs: np.ndarray, classes: int) -> float:
     return float((np.mean(ours == theirs) - chance) / (1 - chance)) if chance < 1 else 1.0
 
 
-def _explain(verdicts: Sequence[Verdict], best: int) -> dict[str, Any]:
-    chosen = verdicts[best]
-    reason = "auto fell back to source_only."
-    if best:
+def _chosen(trained: Trained, verdicts: Sequence[Verdict], best: int) -> Trained:
+    name = verdicts[best].name
+    reason = f"auto chose {name}: the model was fine-tuned on the source alone."
+    if name == "linear_probe":
+        reason = f"auto chose {name}: logistic regression on the pretrained model's vectors."
+    elif name.startswith("self_training"):
         reason = (
-            f"auto chose {chosen.name}: the model was also trained on its own most confident "
-            "labels for the target, and passed the checks for collapse. Its balanced accuracy on "
-            f"source rows is {chosen.source_score:.1%}, and source_only's is "
-            f"{verdicts[0].source_score:.1%}."
+            f"auto chose {name}: the model was also trained on its own most confident labels for "
+            "the target, and passed the checks for collapse."
         )
     reason += "".join(f" It rejected {v.name}: {v.rejected}." for v in verdicts if v.rejected)
-    return {"chosen": chosen.name, "reason": reason, "candidates": [v._asdict() for v in verdicts]}
+    logger.info("%s", reason)
+    choice = {"chosen": name, "reason": reason, "candidates": [v._asdict() for v in verdicts]}
+    return dataclasses.replace(trained, details=trained.details | {"auto": choice})

@@ -22,8 +22,8 @@ def made_up_result(stage: Stage) -> Result:
 
     def outputs() -> dict[str, Inferred]:
         rng, found = np.random.default_rng(int(stage.fingerprint, 16)), {}
-        # With no model to read them, vectors serve only for statistics, which narrow ones speed up.
-        width = stage.model.config.width if stage.keep_params else 1
+        # A trained model that is not kept has vectors only for statistics. Narrow ones are quicker.
+        width = 1 if stage.schedule.steps and not stage.keep_params else stage.model.config.width
         for name, shape in _score_shapes(stage).items():
             scores = rng.random(shape, np.float32)
             found[name] = Inferred(np.broadcast_to(scores[:, :1], (shape[0], width)), scores)

@@ -213,6 +213,12 @@ class Task:
         warmup = int(train.warmup * steps)
         return Schedule(steps, rate, warmup, train.clip_norm, microbatches=train.microbatches)
 
+    def further_schedule(self, steps: int) -> Schedule:
+        """For a stage that goes on from a trained model: at half the learning rate."""
+        usual, warmup = self.schedule(), int(self.config.train.warmup * steps)
+        rate = usual.learning_rate / 2
+        return dataclasses.replace(usual, steps=steps, learning_rate=rate, warmup_steps=warmup)
+
     def stage(self, name: str, loss: Loss, streams: Mapping[str, Stream], **fields: Any) -> Stage:
         """A stage with the task's model, schedule and seed, unless `fields` has others."""
         usual: dict[str, Any] = {

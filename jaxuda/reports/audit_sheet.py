@@ -5,9 +5,8 @@ import io
 import re
 from collections.abc import Sequence
 
+from jaxuda.data.files.sheets import COLUMNS
 from jaxuda.evaluation.predictions import no_formula
-
-ID, TEXT, LABEL = COLUMNS = "id", "text", "label"
 
 _LONGEST_CELL = 32_000  # Excel holds 32,767 characters.
 _NOT_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")

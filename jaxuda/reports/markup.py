@@ -22,6 +22,7 @@ _LATEX = {
     "→": r"$\to$",
     "±": r"$\pm$",
     "†": r"$^\dagger$",
+    "‡": r"$^\ddagger$",
     "α": r"$\alpha$",
     "λ": r"$\lambda$",
 }

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from jaxuda.reports.scoreboard import SOURCE, TARGET, Arm, Scoreboard, Spread
-from jaxuda.reports.tables import METRIC_NAMES, UPPER_BOUND, marked
+from jaxuda.reports.tables import METRIC_NAMES, about_marks, marked
 
 Series = Mapping[str, Sequence[Spread | None]]  # By name, with a value at each place on the axis.
 
@@ -159,7 +159,7 @@ def _figure(
     from matplotlib.figure import Figure
 
     figure = Figure(figsize=(width, height), dpi=130, layout="constrained")
-    bound = f"\n{UPPER_BOUND}" * any(arm.upper_bound for arm in board.arms)
+    bound = "".join(f"\n{note}" for note in about_marks(board))
     if missing := sum(entry.status != "finished" for entry in board.entries):
         title += f"\nWithout {missing} of {len(board.entries)} runs, which failed or are unfinished"
     figure.suptitle(title + bound, fontsize=10)

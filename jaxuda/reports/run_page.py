@@ -5,19 +5,20 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import jinja2
 import numpy as np
 
 from jaxuda.data.domains import Text, in_reading_order, parts
 from jaxuda.evaluation.calibration import LEAST_ROWS
 from jaxuda.evaluation.metrics import is_near_chance
 from jaxuda.reports.embedding_map import Points
+from jaxuda.reports.measured import with_measured
+from jaxuda.reports.pages import render
 from jaxuda.reports.tables import METRIC_NAMES
 from jaxuda.system.run_files import Record
 
 _UNCERTAIN_TEXTS = 20
 _LONGEST_TEXT = 400
-_MOST_CLASSES = 30  # In a table of confusion, and in the list of mixes.
+_MOST_CLASSES = 30  # In the list of mixes.
 _NOTABLE_SHIFT = 0.2
 _COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#8c6d31", "#7b3294")
 
@@ -29,19 +30,19 @@ def run_page(
     texts: Sequence[Text],
     probabilities: np.ndarray,
     placed: Sequence[Points],
+    audit: Mapping[str, Any] | None = None,
 ) -> str:
     """`probabilities` are of the target's `texts`, and `placed` lie in a plane."""
-    loader = jinja2.PackageLoader("jaxuda.reports", ".")
-    options: dict[str, Any] = {"trim_blocks": True, "lstrip_blocks": True}
-    pages = jinja2.Environment(
-        loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, **options
-    )
-    pages.filters["percent"] = "{:.1%}".format
     config = record.config
     mixes = _mixes(metrics, labels, probabilities)
     common = sorted(labels, key=lambda label: -mixes["Source"][label])
     shift = sum(abs(mixes["Source"][x] - mixes["Target, predicted"][x]) for x in labels) / 2
-    return pages.get_template("run_page.html").render(
+    notes = metrics["data"].get("notes", [])
+    page = render(
+        "run_page.html",
+        notes=notes,
+        warnings=[x for x in metrics["data"]["warnings"] if x not in notes],
+        described=_described,
         config=config,
         reasons=record.choices["reasons"] if record.choices else [],
         metrics=metrics,
@@ -61,6 +62,21 @@ def run_page(
         guessed=placed[-1].predicted,
         uncertain=_uncertain(labels, texts, probabilities),
     )
+    if audit:
+        return with_measured(page, audit)
+    given = metrics.get("target_labels", {})
+    return with_measured(page, given["estimate"], given["folds"]) if "estimate" in given else page
+
+
+def _described(candidate: str) -> str:
+    """One of the models that `auto` chooses from."""
+    if round_ := candidate.partition("self_training_round")[2]:
+        return "Trained further on its own surest labels for the target" + (
+            f", round {round_}" * (round_ != "1")
+        )
+    if candidate == "linear_probe":
+        return "Logistic regression on the vectors of the pretrained model"
+    return "Fine-tuned on the source"
 
 
 def _mixes(

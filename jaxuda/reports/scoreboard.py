@@ -20,6 +20,7 @@ class Arm(NamedTuple):
     recipe: str = ""
     masked: str = ""  # The kind of word that is masked at inference.
     fixed: tuple[tuple[str, str], ...] = ()  # Swept keys that its variant sets.
+    target_labels: bool = False  # Whether it trained on some.
 
     def name(self, but: str = "") -> str:
         """Without the swept key `but`."""
@@ -85,6 +86,10 @@ class Scoreboard:
     def unit(self) -> str:
         """What a comparison counts."""
         return "pairs" if len(self.pairs) > 1 else "seeds"
+
+    @property
+    def has_target_labels(self) -> bool:
+        return any(arm.target_labels for arm in self.arms)
 
     def has(self, score: str) -> bool:
         return any(score in entry.scores for entry in self.entries)

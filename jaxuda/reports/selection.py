@@ -77,6 +77,7 @@ def selection_records(board: Scoreboard) -> list[dict[str, Any]]:
             "pair": pair,
             "chosen_by": side,
             "upper_bound": method.upper_bound or side == TARGET,
+            **({"target_labels": method.target_labels} if board.has_target_labels else {}),
             "metric": board.metric,
             "step": one.step,
             **dict(one.arm.settings),

@@ -11,13 +11,19 @@ from jaxuda.reports.selection import selections
 
 METRIC_NAMES = {"accuracy": "accuracy", "f1": "F1", "macro_f1": "macro-F1"}
 UPPER_BOUND = "† An upper bound: it was trained or chosen with the target's labels."
+TARGET_LABELS = "‡ It trained on some labelled target rows, which count in no score."
 
 _SCORES = SOURCE, TARGET, "precision", "recall"
 _NONE = "-"
 
 
 def marked(arm: Arm, but: str = "") -> str:
-    return arm.name(but) + " †" * arm.upper_bound
+    return arm.name(but) + " †" * arm.upper_bound + " ‡" * arm.target_labels
+
+
+def about_marks(board: Scoreboard) -> list[str]:
+    bounds = [UPPER_BOUND] * any(arm.upper_bound for arm in board.arms)
+    return bounds + [TARGET_LABELS] * board.has_target_labels
 
 
 def sheets(board: Scoreboard) -> list[Sheet]:
@@ -53,7 +59,7 @@ def _summary(board: Scoreboard) -> Sheet:
     elif unscored := [pair for pair in board.pairs if pair not in board.pairs_with(TARGET)]:
         notes.append(f"The target's means leave out {', '.join(unscored)}, with no labels there.")
     notes += _about_batches(board)
-    notes += [UPPER_BOUND] * any(arm.upper_bound for arm in board.arms)
+    notes += about_marks(board)
     where = board.pairs[0] if len(board.pairs) == 1 else f"the mean over {len(board.pairs)} pairs"
     column = 1 + scores.index(TARGET)
     bold = frozenset((1 + row, column) for row in _best(board, TARGET, None))
@@ -74,7 +80,7 @@ def _by_pair(board: Scoreboard, side: str) -> Sheet:
     }
     if len(board.arms) > len(places):  # The longer side goes down the page.
         rows, bold = [list(row) for row in zip(*rows, strict=True)], {(j, i) for i, j in bold}
-    notes = _about_batches(board) + [UPPER_BOUND] * any(arm.upper_bound for arm in board.arms)
+    notes = _about_batches(board) + about_marks(board)
     title = f"{side.capitalize()} {METRIC_NAMES[board.metric]} by pair"
     return Sheet(title, rows, frozenset(bold), notes)
 
@@ -98,15 +104,15 @@ def _chosen(board: Scoreboard) -> Sheet:
         notes.append(f"{missing} runs failed or are unfinished, and are left out.")
     title = f"Target {METRIC_NAMES[board.metric]} with chosen settings"
     table = [[*header, "Chosen by target †", "Settings"], *rows]
-    return Sheet(title, table, notes=[*notes, UPPER_BOUND])
+    return Sheet(title, table, notes=[*dict.fromkeys([*notes, UPPER_BOUND, *about_marks(board)])])
 
 
 def _best(board: Scoreboard, side: str, pair: str | None) -> list[int]:
-    """The arms with the highest mean as it is printed, upper bounds apart."""
+    """The arms with the highest mean as it is printed, of those that used no target label."""
     means = {
         index: round(spread.mean, 1)
         for index, arm in enumerate(board.arms)
-        if not arm.upper_bound and (spread := board.spread(arm, side, pair))
+        if not (arm.upper_bound or arm.target_labels) and (spread := board.spread(arm, side, pair))
     }
     return [i for i, mean in means.items() if len(means) > 1 and mean == max(means.values())]
 
@@ -193,4 +199,6 @@ def curve_records(board: Scoreboard) -> list[dict[str, Any]]:
 
 def _identity(board: Scoreboard, arm: Arm) -> dict[str, Any]:
     about = {"upper_bound": arm.upper_bound, "metric": board.metric}
+    if board.has_target_labels:
+        about["target_labels"] = arm.target_labels
     return {"method": arm._replace(settings=()).name(), **dict(arm.settings), **about}

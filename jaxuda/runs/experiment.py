@@ -10,13 +10,13 @@ from jaxuda.config.schema import KEYS, Config, keys_that_change
 from jaxuda.config.sweep import Run, runs_of
 from jaxuda.data.problem import Problem
 from jaxuda.errors import DivergedError, UsageError
-from jaxuda.runs import folders
+from jaxuda.runs import folders, start_from
 from jaxuda.runs.resolve import Experiment, with_dtype
 from jaxuda.runs.sweep_report import check_baseline, has_whole_report, read_board, write_report
 from jaxuda.system import hosts, run_files
 from jaxuda.system.lock import locked
 from jaxuda.system.run_files import Record
-from jaxuda.system.storage import read_json
+from jaxuda.system.storage import as_folder, read_json
 
 logger = logging.getLogger(__name__)
 
@@ -29,7 +29,9 @@ def run_experiment(experiment: Experiment) -> list[dict[str, Any]]:
     problems = [inputs.problem(run.config) for run in runs]
     check_baseline(config)
     with locked(workdir):
-        if not (pinned := hosts.on_first(folders.pinned_revisions, workdir)):
+        is_new = not hosts.on_first((workdir / run_files.CONFIG).exists)
+        earlier = as_folder(config.start_from) if config.start_from and is_new else None
+        if not (pinned := hosts.on_first(folders.pinned_revisions, earlier or workdir)):
             from jaxuda.methods import find_method  # Late, as below.
 
             for run in runs:  # A misspelt method should not wait for a download.
@@ -42,6 +44,8 @@ def run_experiment(experiment: Experiment) -> list[dict[str, Any]]:
             record = folders.record_of(run.config, problem, model)
             records[run.folder] = record._replace(choices=choices, model_files=model.checksums)
         _check_hosts_agree(records.values())
+        if earlier:
+            hosts.on_first(start_from.check_shares_work, earlier, records.values())
         waiting = [runs[i] for i in hosts.on_first(_unfinished, workdir, records, runs, problems)]
         failures = []
         if waiting:

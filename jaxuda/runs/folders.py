@@ -12,7 +12,7 @@ from jaxuda.config.freeze import flatten, is_method_file
 from jaxuda.config.options import options_of
 from jaxuda.config.schema import Config, keys_that_change
 from jaxuda.config.sweep import Run, runs_of
-from jaxuda.data.problem import Problem
+from jaxuda.data.problem import TARGET_LABELS, Problem
 from jaxuda.errors import UsageError
 from jaxuda.system import integrity, run_files
 from jaxuda.system.run_files import Record
@@ -39,6 +39,9 @@ def is_finished(run: Run, problem: Problem) -> bool:
         return False
     if integrity.has_cut_predictions(run.folder, len(problem.target_test)):
         logger.warning("%s lacks rows, so it is written again.", run.folder / run_files.PREDICTIONS)
+        return False
+    kept = run.folder / run_files.TARGET_LABELS
+    if problem.target_labels and not integrity.json_object(kept, "rows"):
         return False
     masked = read_json(run.folder / run_files.METRICS).get("masked", {})
     is_whole = all(integrity.is_whole_page(run.folder / name) for name in pages)
@@ -120,6 +123,9 @@ def _differences(before: Record, now: Record) -> Iterator[str]:
             f"model: was {before.model_name} at {before.model_revision}, "
             f"is now {now.model_name} at {now.model_revision}"
         )
+    if before.checksums.get(TARGET_LABELS) != now.checksums.get(TARGET_LABELS):
+        yield "data: the target labels are not the same. --start_from takes up this folder's work"
+        return
     for part, checksum in now.checksums.items():
         if before.checksums.get(part, checksum) != checksum:
             if part == run_files.METHOD_CHECKSUM:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 from jaxuda.config.schema import Config, DataConfig
@@ -15,15 +15,19 @@ _LATER = ("best_source", "cut_unlabelled", "max_length", "positive_label", "shot
 
 
 class Inputs:
-    def __init__(self, tables: Sequence[Any] = ()) -> None:
-        """`tables` are the sources and the target, if they are in memory."""
+    def __init__(
+        self, tables: Sequence[Any] = (), label_tables: Mapping[str, Any] | None = None
+    ) -> None:
+        """Tables that are in memory: the sources and the target, and target labels by name."""
         self.backbones = Backbones()
-        self._tables = tables
+        self._tables, self._label_tables = tables, label_tables
         self._benchmark = functools.cache(find_benchmark)
         self._problems: dict[Hashable, Problem] = {}
 
     def problem(self, config: Config) -> Problem:
         data = dataclasses.replace(config.data, **{x: getattr(DataConfig, x) for x in _LATER})
-        if (key := (repr(data), config.prompt.template)) not in self._problems:
-            self._problems[key] = load_problem(config, self._tables, self._benchmark)
+        key = repr(data), config.prompt.template, config.start_from, config.target_labels.random
+        if key not in self._problems:
+            given = self._tables, self._benchmark, self._label_tables
+            self._problems[key] = load_problem(config, *given)
         return self._problems[key]

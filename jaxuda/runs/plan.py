@@ -99,7 +99,10 @@ def _group(
         else:
             owners += [(planned, index) for index in range(len(tasks))]
     plans = [
-        scored(plan_for(planned.tasks[index], costliest=dry_run), planned.scorings[index])
+        scored(
+            plan_for(planned.tasks[index], dry_run, planned.problem.target_labels),
+            planned.scorings[index],
+        )
         for planned, index in owners
     ]
     return Group(backbone, owners, Rounds(plans), trained)

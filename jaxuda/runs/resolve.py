@@ -14,11 +14,13 @@ from jaxuda.config.options import without_strangers
 from jaxuda.config.schema import KEYS, Config, is_option, keys_that_change
 from jaxuda.config.sweep import runs_of
 from jaxuda.data.loading import PAIRINGS, spell_out_pairs
+from jaxuda.runs import start_from
 from jaxuda.runs.defaults.recipes import with_presets
 from jaxuda.runs.inputs import Inputs
 from jaxuda.system import hosts, run_files
 from jaxuda.system.lock import locked
 from jaxuda.system.run_files import Choices
+from jaxuda.system.storage import as_folder
 
 logger = logging.getLogger(__name__)
 
@@ -49,7 +51,7 @@ def configure(settings: Any, changes: Mapping[str, Any]) -> Config:
 def resolve_config(config: Config, given: Collection[str], workdir: Path) -> Experiment:
     """`given` has the keys that the user set."""
     _check_limits(config, workdir)
-    config, choices = _resumed(config, given, workdir) or (config, None)
+    config, choices = _begun(config, given, workdir) or (config, None)
     return Experiment(config, workdir, Inputs(), choices)
 
 
@@ -81,10 +83,10 @@ def resolve_adapt(
     keys = with_presets(settings)
     found = Experiment(freeze(keys), workdir or Path(), inputs)
     _check_limits(found.config, workdir)
-    if workdir and (begun := _resumed(found.config, given, workdir)):
+    if workdir and (begun := _begun(found.config, given, workdir)):
         return found._replace(config=begun[0], choices=begun[1])
     runs = [run.config for run in runs_of(found.config)]
-    if not (autos := [run for run in runs if run.method == "auto"]):
+    if not (autos := [run for run in runs if run.method in ("auto", "linear_probe")]):
         return found
     left_open = sorted(key for key, facts in KEYS.items() if facts.open_to_auto and key not in keys)
     problem = inputs.problem(autos[0])
@@ -109,6 +111,17 @@ def resolve_adapt(
 def _check_limits(config: Config, workdir: Path | None) -> None:
     stored = hosts.on_first(_stored, workdir) if workdir else None
     check_limits(config, stored and freeze(stored[0]))
+
+
+def _begun(
+    config: Config, given: Collection[str], workdir: Path
+) -> tuple[Config, Choices | None] | None:
+    """As its own folder has it or, in a new one, as the run that it starts from does."""
+    if (resumed := _resumed(config, given, workdir)) or not config.start_from:
+        return resumed
+    hosts.on_first(start_from.check_apart, earlier := as_folder(config.start_from), workdir)
+    own = [*start_from.OWN_KEYS, *(key for key in KEYS if key.startswith("sweep."))]
+    return _resumed(config, {*given, *own}, earlier)
 
 
 def _resumed(

@@ -10,6 +10,7 @@ from jax.sharding import Mesh
 
 from jaxuda.data.batches.examples import label_indices
 from jaxuda.data.domains import Domain
+from jaxuda.data.files.target_labels import write_target_labels
 from jaxuda.data.problem import Problem
 from jaxuda.data.text.word_ranking import blank_words
 from jaxuda.evaluation.calibration import fit_temperature, probabilities
@@ -22,7 +23,7 @@ from jaxuda.reports.run_page import run_page
 from jaxuda.runs.curves import kept_curve, own_curves
 from jaxuda.runs.plan import RunPlan
 from jaxuda.runs.upper_bounds import is_upper_bound
-from jaxuda.system import hosts, run_files
+from jaxuda.system import hosts, integrity, run_files
 from jaxuda.system.run_files import Record
 from jaxuda.system.storage import write_json, write_whole, writing
 from jaxuda.trained.predictor import Predictor, predictor_in
@@ -86,7 +87,7 @@ def finish(
             planned.run.folder,
         )
     truth = label_indices(problem.source_test.labels, codec.labels)
-    predictor.temperature = fit_temperature(source.logits, truth)
+    predictor.temperature = done[best].trained.temperature or fit_temperature(source.logits, truth)
     masked = masked_scores(predictor, problem, planned, positive)
 
     each = [
@@ -109,13 +110,15 @@ def finish(
         **choice,
         **({"masked": masked} if masked else {}),
         **({"curve": curve} if (curve := kept_curve(each[best], done[best].trained.stage)) else {}),
-        **done[best].trained.details,
-        "calibration": {"temperature": predictor.temperature, "rows": len(truth)},
+        **(details := done[best].trained.details),
+        "calibration": {"temperature": predictor.temperature, "rows": len(truth)}
+        | details.get("calibration", {}),
         "data": data,
         "truncated_share": _truncated(data),
         "devices": {"kind": mesh.devices.flat[0].device_kind, "count": mesh.size},
         "seconds": sum(stage.get(part, 0) for stage in stages for part in parts),
         "stages": stages,
+        **({"trained_rows": rows} if (rows := _trained_rows(planned, best)) else {}),
     }
     hosts.on_first(_write_results, planned, record, predictor.metrics, source, target)
     predictor.write(run.folder)
@@ -138,6 +141,13 @@ def complete(planned: RunPlan, backbone: Backbone, mesh: Mesh, record: Record) -
     hosts.on_first(_write_results, planned, record, metrics, source, target)
 
 
+def _trained_rows(planned: RunPlan, task: int) -> list[int]:
+    """The rows of predictions.csv whose texts trained the model, with a label."""
+    problem = planned.problem
+    seen = {*planned.tasks[task].source.texts, *(row.text for row in problem.target_labels)}
+    return [row for row, text in enumerate(problem.target_test.texts) if text in seen]
+
+
 def _with_one_source(problem: Problem, index: int) -> Problem:
     return dataclasses.replace(problem, source_tests=(problem.source_tests[index],))
 
@@ -154,7 +164,12 @@ def _write_results(
     if config.report.embedding_map:
         title = f"UMAP of the documents' vectors after {config.method}"
         write_whole(folder / run_files.EMBEDDING_MAP, as_png(draw_map(placed, title)))
-    page = run_page(record, metrics, labels, planned.problem.target_test.texts, found, placed)
+    if planned.problem.target_labels:
+        write_target_labels(folder, planned.problem)
+    audit = integrity.json_object(folder / run_files.AUDIT, "labels", "thresholds")
+    page = run_page(
+        record, metrics, labels, planned.problem.target_test.texts, found, placed, audit
+    )
     write_whole(folder / run_files.PAGE, page.encode())
     (folder / run_files.FAILURE).unlink(missing_ok=True)
 

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from jaxuda.config.freeze import flatten, freeze, override
 from jaxuda.config.schema import KEYS, OPTIONS, Config, keys_that_change
 from jaxuda.config.sweep import Run, label, runs_of
+from jaxuda.data.problem import TARGET_LABELS
 from jaxuda.reports import tables
 from jaxuda.reports.markup import as_csv, as_latex, as_markdown
 from jaxuda.reports.plots import figures
@@ -36,6 +37,7 @@ class _Found(NamedTuple):
     data: str = ""  # Stands for its source's and its target's rows.
     chosen: Sequence[str] = ()  # The keys that `auto` set.
     versions: Mapping[str, str] = {}  # Of its method's file and its model.
+    labelled: bool = False  # Whether it has target labels, which may be an earlier run's.
 
 
 def read_board(*folders: Path, changes: Mapping[str, Any] | None = None) -> Scoreboard:
@@ -103,9 +105,11 @@ def _read(run: Run, sweep: Config) -> _Found:
         return found
     record = run_files.read_record(run.folder)
     checksums, chosen = dict(record.checksums), record.choices["values"] if record.choices else ()
+    labelled = bool(checksums.pop(TARGET_LABELS, None))
     versions = {"file": checksums.pop(run_files.METHOD_CHECKSUM, "")[:8]}
     versions[f"{record.model_name} revision"] = record.model_revision[:8]
     found = found._replace(data=repr(checksums), chosen=[*chosen], versions=versions)
+    found = found._replace(labelled=labelled)
     if not (run.folder / run_files.METRICS).exists():
         return found
     # As it ran: a folder may be gathered from runs of several releases.
@@ -195,13 +199,14 @@ def _entries(one: _Found, metric: str) -> Iterator[Entry]:
     )
     named = "cepc.recipe" in run.swept or config.cepc.recipe in run.variant.split()
     recipe = config.cepc.recipe if config.method == "cepc" and not named else ""
+    labelled = one.labelled or bool(config.data.target_labels)
     for words in ("", *config.masking.at_inference):
         found = metrics.get("masked", {}).get(words, {}) if words else metrics
         scores = {side: found[side][metric] for side in (SOURCE, TARGET) if side in found}
         if positive := metric == "f1" and TARGET in found and found[TARGET]["f1_of"]:
             own = found[TARGET]["labels"][positive]
             scores |= {"precision": own["precision"], "recall": own["recall"]}
-        arm = Arm(run.variant, settings, is_upper_bound(config), recipe, words, fixed)
+        arm = Arm(run.variant, settings, is_upper_bound(config), recipe, words, fixed, labelled)
         percent = {name: 100 * score for name, score in scores.items()}
         curve: dict[int, dict[str, float]] = {}
         for side in (SOURCE, TARGET):

@@ -18,6 +18,7 @@ from jaxuda.runs.defaults.duration import log_expected_time
 from jaxuda.runs.inputs import Inputs
 from jaxuda.runs.plan import Group, RunPlan, plan_groups
 from jaxuda.runs.score import complete, finish
+from jaxuda.runs.start_from import earlier_stages
 from jaxuda.system import hosts, run_files
 from jaxuda.system.run_files import Record
 from jaxuda.system.storage import write_json
@@ -72,7 +73,7 @@ def _train_group(
 ) -> list[str]:
     config = records[workdir].config
     workers = Workers(worker_count(config.mesh, mesh))
-    engine = Engine(workdir, backbone, config.mesh, config.train, workers)
+    engine = Engine(workdir, backbone, config.mesh, config.train, workers, earlier_stages(config))
     finished: dict[Path, dict[int, Finished]] = defaultdict(dict)
     failures: dict[Path, str] = {}
 

@@ -1,6 +1,8 @@
 """Tells a run folder's whole files from those that are cut short or damaged. Needs no JAX."""
 
+import functools
 import json
+import logging
 import zlib
 from collections.abc import Mapping
 from pathlib import Path
@@ -10,6 +12,8 @@ from jaxuda.errors import UsageError
 from jaxuda.system import run_files
 from jaxuda.system.storage import is_remote
 
+logger = logging.getLogger(__name__)
+
 CHECKSUMS = "checksums"  # The key of a JSON file that has the CRC-32 of the files beside it.
 
 _BLOCK = 2**24
@@ -18,6 +22,11 @@ _ENDINGS = {".html": b"</html>", ".png": b"IEND\xaeB`\x82"}
 
 def damaged(path: Path) -> UsageError:
     return UsageError(f"{path} is missing or damaged. The run's training command writes it again.")
+
+
+@functools.cache
+def warn_once(path: Path, outcome: str) -> None:
+    logger.warning("%s is missing or damaged, so %s.", path, outcome)
 
 
 def json_object(path: Path, *keys: str) -> dict[str, Any] | None:

@@ -20,6 +20,8 @@ PREDICTIONS = "predictions.csv"
 PAGE = "report.html"
 EMBEDDING_MAP = "embeddings.png"
 FAILURE = "failure.json"
+AUDIT = "audit.json"
+TARGET_LABELS = "target_labels.json"
 MODEL, REPORT = "model", "report"
 DESCRIPTION, PARAMS = f"{MODEL}/classifier.json", f"{MODEL}/params.safetensors"
 STAGES, CHECKPOINTS, EVENTS = "stages", "checkpoints", "tensorboard"
@@ -115,11 +117,16 @@ def read_finished(folder: Path) -> Record:
     return record
 
 
+def stages_of(folder: Path) -> Path:
+    """Where a run's stages are: in its own folder, or in its sweep's."""
+    return folder / STAGES if (folder / STAGES).exists() else folder.parent / STAGES
+
+
 def check_unused(folder: Path) -> None:
     """Other files may be there, but none that a run would write over."""
     if not (folder / CONFIG).exists() and (folder / DESCRIPTION).exists():
         raise UsageError(f"{folder / CONFIG} is missing. {_remedy(folder)}")
-    files = CONFIG, METRICS, PREDICTIONS, PAGE, EMBEDDING_MAP
+    files = CONFIG, METRICS, PREDICTIONS, PAGE, EMBEDDING_MAP, AUDIT, TARGET_LABELS
     for name in (*files, MODEL, REPORT, STAGES, CHECKPOINTS):
         if (folder / name).exists():
             raise UsageError(f"{folder / name} exists and would be overwritten. Use a new folder.")

@@ -20,10 +20,11 @@ from jaxuda.models.peft import Params
 from jaxuda.system import hosts, run_files
 from jaxuda.system.allocator import release_freed_memory
 from jaxuda.system.workers import Workers
-from jaxuda.training.checkpoints import Checkpoints, Restored, Results, discard, started_stacks
+from jaxuda.training.checkpoints import Checkpoints, Restored, discard, started_stacks
 from jaxuda.training.inference import infer
 from jaxuda.training.loop import Hooks, train_stack
 from jaxuda.training.monitor import Monitor
+from jaxuda.training.results import Results
 from jaxuda.training.sharding import job_mesh, take_run, to_host
 from jaxuda.training.signals import deferred_stop
 from jaxuda.training.sizing import (
@@ -55,7 +56,9 @@ class Engine:
         mesh: MeshConfig,
         train: TrainConfig,
         workers: Workers | None = None,
+        earlier: Path | None = None,
     ) -> None:
+        """Stages that have ended in the folder `earlier` are copied from there, and not trained."""
         self._workers = workers or Workers()
         self._sizing = threading.Lock()
         self._backbone = backbone
@@ -67,6 +70,7 @@ class Engine:
         self._upcoming: Stack | None = None
         self._compiler = ThreadPoolExecutor(1, "jaxuda-compile")
         self._results = Results(folder / run_files.STAGES)
+        self._earlier = earlier and Results(earlier)
         self._checkpoints = folder / run_files.CHECKPOINTS
         self._events = folder / run_files.EVENTS
 
@@ -76,6 +80,8 @@ class Engine:
         distinct = _distinct(asked)
         if not hosts.agree(list(distinct)):
             raise UsageError("The hosts ask for different stages. Do they run the same code?")
+        if self._earlier:
+            hosts.on_first(self._results.copy_from, self._earlier, [*distinct])
         like = self._like
         if self._workers.count > 1 and len(self._ended([*distinct])) < len(distinct):
             like = dataclasses.replace(

@@ -208,6 +208,8 @@ class Trained:
     offsets: tuple[float, ...] = ()  # Added to the classes' scores.
     # The fingerprint of the stage whose model it is: empty if of none, and None for the last.
     stage: str | None = None
+    # For its probabilities. None is the one that fits the held-out source rows.
+    temperature: float | None = None
 
 
 # A method: it yields stages that can train side by side, and is sent their results in order.

@@ -11,6 +11,7 @@ from tests.support.processes import adapt_flags, python
 pytestmark = pytest.mark.usefixtures("command")  # Which leaves the process as it was.
 
 
+@pytest.mark.slow
 def test_adapt_then_predict_in_a_fresh_process_after_a_move(settings, files, tmp_path, capsys):
     source, target = (shutil.copy(path, tmp_path) for path in files)
     own = settings | {"data.source": [source], "data.target": target}

@@ -5,6 +5,7 @@ import pytest
 from jaxuda.models.backbone import PRESETS
 
 
+@pytest.mark.slow
 def test_it_varies_runs_and_devices_and_its_figures_agree(settings, tmp_path, command):
     (tmp_path / "mine.py").write_text(f"def get_config():\n    return {settings!r}\n")
     flags = ["--stage", "classification", "--steps", 3, "--runs", "1,2", "--devices", 2, "--json"]

@@ -11,6 +11,7 @@ def foresee(config, workdir):
     return dry_run(prepare_run(config, {}, workdir, dry_run=True))
 
 
+@pytest.mark.slow
 def test_the_amazon_table_shares_its_stages_and_needs_no_model(
     tiny_data, no_hub, command, tmp_path
 ):

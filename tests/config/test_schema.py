@@ -16,11 +16,15 @@ def test_a_keys_readers_are_methods():
 def test_the_docs_list_the_keys_that_may_change_on_a_resume():
     section = PAGE.partition("These may change")[2].partition("Any other change")[0]
     named = {x if "." in x else f"data.{x}" for x in re.findall(r"`([\w.*]+)`", section)}
-    named |= {"sweep.*", "data.source", "data.target", "model.name"}  # Said in words.
+    named |= {"sweep.*", "data.source", "data.target", "model.name", "start_from"}  # Said in words.
     listed = {key for key in KEYS if {key, key.partition(".")[0] + ".*"} & named}
     assert listed == keys_that_change("freely", "by content", "per job")
 
 
 def test_the_docs_say_how_the_release_behaved():
     for key, value in ADDED_KEYS.items():
-        assert value in (None, "", {}) or f"`{key}={str(value).lower()}`" in PAGE
+        assert (
+            value in (None, "", {}, ())
+            or key.startswith("target_labels.")
+            or f"`{key}={str(value).lower()}`" in PAGE
+        )

@@ -5,6 +5,7 @@ import re
 import pytest
 
 import jaxuda
+from jaxuda.commands.dry_run import plan_dry_run
 from jaxuda.config.files import SHIPPED
 from jaxuda.config.freeze import flatten, freeze, override
 from jaxuda.config.sweep import runs_of
@@ -13,8 +14,16 @@ from tests.support.processes import ROOT
 NAMES = sorted(p.relative_to(SHIPPED).with_suffix("").as_posix() for p in SHIPPED.rglob("*.py"))
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("name", NAMES)
+SAMPLE = {"feuda/amazon_table", "feuda/mnli", "cepc/incident", "pod/xl_full"}
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(x, marks=pytest.mark.slow if x in SAMPLE else pytest.mark.exhaustive)
+        for x in NAMES
+    ],
+)
 def test_it_runs(name, shrink, tmp_path):
     keys = flatten(jaxuda.get_config(name))
     if name == "pod/incident_table":  # cepc/incident_table runs its other methods.
@@ -25,6 +34,14 @@ def test_it_runs(name, shrink, tmp_path):
     assert len(runs) == len(runs_of(freeze(keys)))
     assert all(run["target"]["rows"] > 0 for run in runs)
     assert (tmp_path / "report/scores.png").is_file() == freeze(keys).is_sweep
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", sorted(set(NAMES) - SAMPLE))
+def test_it_plans_every_stage(name, shrink):
+    config = freeze(shrink(flatten(jaxuda.get_config(name))))
+    asking = (runs for group in plan_dry_run(config, "cpu") for runs in group.needed_by.values())
+    assert {run.folder for runs in asking for run in runs} == {x.folder for x in runs_of(config)}
 
 
 def test_the_docs_name_every_config_and_map_every_result_of_the_papers():

@@ -70,3 +70,32 @@ def test_a_few_rows_that_are_all_right_give_no_certainty():
     scores, truth = np.tile([3.0, 0.0], (18, 1)), np.zeros(18, int)
     assert probabilities(scores, fit_temperature(scores, truth))[0, 0] == pytest.approx(19 / 20)
     assert fit_temperature(scores[:5], truth[:5]) == 1
+
+
+@pytest.mark.parametrize(("mix", "right"), [([0.94, 0.06], 0.8), ([0.5, 0.3, 0.2], 0.95)])
+@pytest.mark.parametrize("unscored", [0, 1500])
+def test_shares_cover_the_truth(mix, right, unscored):
+    rng, classes = np.random.default_rng(0), len(mix)
+    truth = rng.choice(classes, 2000, p=mix)
+    predicted = np.where(rng.random(2000) < right, truth, (truth + 1) % classes)
+    real, found = np.bincount(truth) / 2000, []
+    for _ in range(150):
+        sample, rest = np.split(rng.permutation(2000)[: 2000 - unscored], [100])
+        given = truth[sample], predicted[sample], predicted[rest]
+        found.append(intervals.shares(*given, classes, unscored))
+    values, lows, highs = np.transpose(found, (2, 0, 1))
+    assert ((lows <= real) & (real <= highs)).mean() > 0.95 - 2 * (0.95 * 0.05 / 150) ** 0.5
+    assert np.abs(values.mean(axis=0) - real).max() < 0.007
+    # The predictions must add to what the sample alone would tell.
+    assert (values.std(axis=0) < (real * (1 - real) / 100) ** 0.5).all()
+
+
+def test_a_share_is_the_prediction_powered_estimate_and_exact_for_a_census():
+    rng = np.random.default_rng(0)
+    truth = rng.random(500) < 0.3
+    predicted = (truth ^ (rng.random(500) < 0.2)).astype(int)
+    real, said = truth[:60].astype(int), predicted[:60]
+    weight = np.cov(real, said)[0, 1] / said.var(ddof=1)
+    expected = real.mean() + weight * (predicted.mean() - said.mean())
+    assert intervals.shares(real, said, predicted[60:], 2)[1].value == pytest.approx(expected)
+    assert intervals.shares(real, said, said[:0], 2)[1] == pytest.approx([real.mean()] * 3)

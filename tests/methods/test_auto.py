@@ -8,6 +8,7 @@ import pytest
 
 import jaxuda
 from jaxuda.methods.auto import judge
+from jaxuda.methods.self_training.plan import Mixes, no_surer
 from jaxuda.methods.self_training.sample import Sample, Scored
 from jaxuda.methods.task import Task
 from jaxuda.training.stage import supervised_loss
@@ -62,7 +63,7 @@ def collapsing_loss(model, batches, options, progress):
 @pytest.mark.parametrize(
     ("loss", "why"), [(broken_loss, "diverged"), (collapsing_loss, "collapsed")]
 )
-def test_auto_falls_back_to_the_very_model_of_source_only(adapt, monkeypatch, loss, why, tmp_path):
+def test_auto_falls_back_to_the_model_before_self_training(adapt, monkeypatch, loss, why, tmp_path):
     usual = Task.supervised
 
     def supervised(task, name, *stream, **fields):
@@ -71,11 +72,47 @@ def test_auto_falls_back_to_the_very_model_of_source_only(adapt, monkeypatch, lo
 
     monkeypatch.setattr(Task, "supervised", supervised)
     model, texts = adapt("auto", workdir=tmp_path), [text for text, _ in domain("garden", CUES)]
-    assert model.metrics["auto"]["chosen"] == "source_only"
+    assert model.metrics["auto"]["chosen"] == "source_only"  # A tanh head cannot be the probe's.
     assert f"it {why}" in (tmp_path / "report.html").read_text()
     np.testing.assert_array_equal(
         model.predict_proba(texts), adapt("source_only").predict_proba(texts)
     )
+
+
+def upside_down_loss(model, batches, options, progress):
+    return -supervised_loss(model, batches, options, progress)[0], {}
+
+
+@pytest.mark.parametrize(
+    ("loss", "why"), [(broken_loss, "diverged"), (upside_down_loss, "worse than the linear probe")]
+)
+def test_auto_falls_back_to_the_probe(adapt, monkeypatch, loss, why):
+    usual = Task.supervised
+    monkeypatch.setattr(
+        Task, "supervised", lambda *x, **more: dataclasses.replace(usual(*x, **more), loss=loss)
+    )
+    keys, texts = {"model.pooling": "mean"}, [text for text, _ in domain("garden", CUES)]
+    model = adapt("auto", keys)
+    assert model.metrics["auto"]["chosen"] == "linear_probe"
+    assert why in model.metrics["auto"]["reason"]
+    np.testing.assert_array_equal(
+        model.predict_proba(texts), adapt("linear_probe", keys).predict_proba(texts)
+    )
+
+
+def test_fine_tuning_starts_from_the_probe(adapt):
+    keys = {"model.pooling": "mean", "model.head": "linear", "train.learning_rate": 1e-12}
+    _, tuned, _ = (found := adapt("auto", keys).metrics["auto"]["candidates"])
+    assert [one["name"] for one in found] == ["linear_probe", "fine_tuning", "self_training_round1"]
+    assert tuned["source_score"] == found[0]["source_score"] > 0.9
+
+
+def test_a_student_is_no_surer_than_its_teacher():
+    (target, _), (source, truth) = simulate([0.5, 0.5], 1), simulate([0.5, 0.5], 1, seed=1)
+    teacher = Scored("", None, 2 * target, 2 * source, Sample({}, truth, np.zeros(2)))
+    mixes = Mixes(np.full(2, 0.5), np.full(2, 0.5), is_cautious=True)
+    # The simulated scores are calibrated as they are.
+    assert no_surer(5 * target, teacher, mixes) == pytest.approx(5, rel=0.06)
 
 
 def test_the_checks_pass_a_sound_model_and_name_what_is_wrong_with_others():

@@ -22,6 +22,8 @@ from tests.support import naive, tiny, tiny_bert
 from tests.support.compare import relative_error
 from tests.support.tiny_bert import domain
 
+pytestmark = pytest.mark.slow
+
 CUES = {"good": "up", "bad": "down"}
 IA3 = {"model.peft": "ia3", "train.steps": 200, "train.learning_rate": 0.05}
 TEXTS = ["garden garden good a b c", "garden garden bad a b c"]

@@ -183,8 +183,9 @@ def test_no_gradient_reaches_a_teacher(paired, term, encoders, heads):
 
 
 @pytest.mark.parametrize(
-    ("recipe", "heads"), [("paper", 3), pytest.param("released", 5, marks=pytest.mark.slow)]
+    ("recipe", "heads"), [("paper", 3), pytest.param("released", 5, marks=pytest.mark.exhaustive)]
 )
+@pytest.mark.slow
 def test_a_shared_encoder_is_one_set_of_parameters(adapt, tmp_path, recipe, heads):
     cues = CUES | {"fair": "level"}
     sources = [domain(place, cues) for place in ("kitchen", "concert", "the")]

@@ -21,6 +21,8 @@ from tests.support import naive, tiny
 from tests.support.compare import relative_error
 from tests.support.tiny_bert import domain
 
+pytestmark = pytest.mark.slow
+
 SOURCE = Domain("", *zip(*domain("kitchen", {"good": "up", "bad": "down"}, 12), strict=True))
 TARGET = tuple(text for text, _ in domain("concert", {"loud": "", "quiet": ""}, 12))
 
@@ -146,7 +148,7 @@ def test_danns_reversed_gradient_has_the_opposite_sign(request, family):
     assert relative_error(ours, jax.tree.map(lambda x: -np.tanh(0.5) * x, plain)) < 1e-5
 
 
-@pytest.mark.parametrize("family", [pytest.param("backbone", marks=pytest.mark.slow), "gpt2"])
+@pytest.mark.parametrize("family", [pytest.param("backbone", marks=pytest.mark.exhaustive), "gpt2"])
 def test_the_first_phase_lowers_the_language_loss_on_unseen_target_texts(request, family):
     backbone = request.getfixturevalue(family)
     concerts = {text for text, _ in domain("concert", {"loud": "", "quiet": ""})} - set(TARGET)

@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import optimize, special
 from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import f1_score
 
 from jaxuda.evaluation.calibration import fit_calibration
 from jaxuda.methods.self_training import class_mix
@@ -109,7 +110,7 @@ def test_labels_that_the_given_mix_omits_keep_their_proportions():
 
 def test_pseudo_labels_are_the_surest_of_each_class():
     scores = np.stack([np.zeros(10), np.arange(10.0) + 5], axis=1)  # It calls every row class 1.
-    labels = pseudo_labels(scores, np.array([0.8, 0.2]), share=0.5)
+    labels = pseudo_labels(scores + class_mix.offsets_for(scores, np.array([0.8, 0.2])), 0.5)
     assert labels.tolist() == [0, 0, 0, 0, -1, -1, -1, -1, -1, 1]
 
 
@@ -125,3 +126,25 @@ def test_a_surprise_in_a_rare_class_leaves_the_others_their_anchor():
     used = class_mix.loosened(drawn([1770, 200, 30], seed=0)[0], calibration, anchor)
     assert used[2] > 0.01
     assert used[1] == pytest.approx(0.1, abs=0.01)
+
+
+@pytest.mark.parametrize("mix", [[0.95, 0.05], [0.3, 0.7], [0.1, 0.6, 0.3]])
+def test_leaning_to_the_estimated_mix_does_no_harm_where_it_has_moved(mix):
+    even = np.full(len(mix), 1 / len(mix))
+    calibration = fit_calibration(*simulate(even, gap=1.5, seed=1))
+    scores, truth = simulate(mix, gap=1.5)
+    found = class_mix.estimated(scores, calibration, even)
+    assert np.abs(found - mix).max() < np.abs(even - mix).max() / 3
+    plain, leant = (
+        f1_score(truth, (scores + x).argmax(1), average="macro")
+        for x in (0, class_mix.leaning(found))
+    )
+    assert leant >= plain
+
+
+def test_a_second_model_vetoes_and_reorders_pseudo_labels():
+    scores = np.array([[4.0, 0], [3, 0], [1, 0], [0, 2], [0, 1]])
+    second = np.array([[0.0, 5], [1, 0], [1, 0], [3, 0], [0, 1]])
+    assert pseudo_labels(scores, 0.5).tolist() == [0, 0, -1, 1, -1]
+    assert pseudo_labels(scores, 0.5, second).tolist() == [-1, 0, 0, -1, 1]
+    assert pseudo_labels(scores, 1, second).tolist() == [-1, 0, 0, -1, 1]

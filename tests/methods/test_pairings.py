@@ -23,9 +23,14 @@ BACKBONES = {
     "gpt2 head": ("gpt2_folder", "head"),
 }
 ONLY = dict.fromkeys(("feuda", "feuda_joint", "task_vectors", "udalm"), "prompt")
-ONLY |= dict.fromkeys(("m3sda", "mdda", "cepc"), "head")
+ONLY |= dict.fromkeys(("m3sda", "mdda", "cepc", "linear_probe"), "head")
 HALF = {"mmd", "coral", "jan", "wasserstein"}  # Four in a row, so each tuning meets bfloat16.
-QUICK = {("feuda", "gpt2"), ("task_vectors", "t5"), ("dann", "bert"), ("m3sda", "t5 head")}
+QUICK = {("feuda", "gpt2"), ("dann", "bert")}
+# With those, they have each method that no other test trains, and each backbone.
+SLOW = {("task_vectors", "t5"), ("m3sda", "t5 head"), ("feuda_joint", "t5"), ("auto", "gpt2")}
+SLOW |= {("wasserstein", "gpt2 head"), ("coral", "bert"), ("linear_probe", "t5 head")}
+SLOW |= {("oracle", "bert"), ("source_target", "bert")}
+MARKS = dict.fromkeys(QUICK, ()) | dict.fromkeys(SLOW, pytest.mark.slow)
 
 
 def has_meaning(method, backbone):
@@ -35,7 +40,7 @@ def has_meaning(method, backbone):
 PAIRINGS = list(itertools.product(METHODS, BACKBONES))
 # The kinds of tuning take turns, so that each meets each backbone several times.
 TUNED = [
-    pytest.param(*pair, tuning, marks=() if pair in QUICK else pytest.mark.slow)
+    pytest.param(*pair, tuning, marks=MARKS.get(pair, pytest.mark.exhaustive))
     for backbone in BACKBONES
     for pair, tuning in zip(
         [pair for pair in PAIRINGS if pair[1] == backbone and has_meaning(*pair)],
@@ -46,9 +51,9 @@ TUNED = [
 
 # An encoder with a head for masked language modelling.
 TUNED += [
-    pytest.param("udalm", "masked", "none"),
-    pytest.param("feuda", "masked", "ia3", marks=pytest.mark.slow),
-    pytest.param("task_vectors", "masked", "lora", marks=pytest.mark.slow),
+    pytest.param("udalm", "masked", "none", marks=pytest.mark.slow),
+    pytest.param("feuda", "masked", "ia3", marks=pytest.mark.exhaustive),
+    pytest.param("task_vectors", "masked", "lora", marks=pytest.mark.exhaustive),
 ]
 
 

@@ -12,7 +12,7 @@ import numpy as np
 import openpyxl
 import pandas as pd
 import pytest
-from sklearn.metrics import f1_score
+from sklearn.metrics import classification_report, confusion_matrix, f1_score
 
 import jaxuda
 from jaxuda.data.files import reading
@@ -79,6 +79,7 @@ def test_markup_in_a_text_stays_text_in_a_browser(runs, tmp_path):
 
 @pytest.mark.parametrize("suffix", [".xlsx", ".csv"])
 def test_an_audit_scores_what_was_labelled_and_runs_no_formula(runs, tmp_path, command, suffix):
+    runs = [shutil.copytree(run, tmp_path / run.name) for run in runs]  # It changes the page.
     sheet = tmp_path / f"sample{suffix}"
     assert command("audit", "--workdir", runs[0], "--output", sheet)[0] == 0
     assert (
@@ -105,7 +106,22 @@ def test_an_audit_scores_what_was_labelled_and_runs_no_formula(runs, tmp_path, c
         assert run["f1"]["value"] == pytest.approx(
             f1_score(truth, predicted, pos_label=found["f1_of"])
         )
+        expected = classification_report(truth, predicted, output_dict=True, zero_division=0)
+        for label, scores in run["labels"].items():
+            for name in ("precision", "recall"):
+                assert (scores[name] or {"value": 0})["value"] == expected[label][name]
+        assert run["confusion"] == confusion_matrix(truth, predicted).tolist()
+        sure = pd.read_csv(folder / "predictions.csv").filter(like="p_").max(axis=1)
+        for one in run["thresholds"]:
+            kept = sure >= one["threshold"]
+            assert one["coverage"] == kept.mean()
+            if len(right := (predicted == truth)[kept]):
+                assert one["accuracy"]["value"] == right.mean()
     assert "cannot tell them apart" in command(*flags)[1]
+    assert jaxuda.audit(runs[0], table, compare=runs[1]) == found
+    page = (runs[0] / "report.html").read_text()
+    assert page.index("Measured on the target") < page.index('id="summary"')
+    assert (page.count("Measured on the target"), "is not known" in page) == (1, False)
 
     table.assign(id=table.id.str.replace("-", "-0")).to_csv(done, index=False)
     assert "is no row of this run's target" in command(*flags)[2]
@@ -164,6 +180,7 @@ def test_a_sheet_opens_whatever_characters_its_texts_hold():
     assert list(pd.read_excel(io.BytesIO(written)).text) == ["a b c d"]
 
 
+@pytest.mark.slow
 def test_ten_times_the_rows_take_no_more_memory(runs, tmp_path, command, monkeypatch):
     monkeypatch.setattr(predictor, "_ROWS_AT_ONCE", 180)
     model, peaks, path = predictor.read_predictor(runs[0]), [], tmp_path / "in.csv"

@@ -32,6 +32,7 @@ def test_the_quickstart_learns_with_no_data_and_no_pytorch(tmp_path):
         assert json.loads(metrics.read_text())["source"]["accuracy"] > 0.8
 
 
+@pytest.mark.exhaustive
 def test_a_short_run_on_the_real_reviews_beats_the_untrained_model(real_data, tmp_path):
     short = ["--config.method=source_only", "--config.train.steps=40", "--workdir", tmp_path]
     done = python("launch.py", "--config", "configs/feuda/amazon_cpu.py", *short)

@@ -13,6 +13,8 @@ from jaxuda.models.pretrained.weight_files import load_params
 from jaxuda.training.monitor import Monitor
 from tests.support.compare import change, contents, relative_error
 
+pytestmark = pytest.mark.slow
+
 TABLE = {
     "data.benchmark": "amazon",
     "sweep.methods": ["source_only"],

@@ -26,6 +26,7 @@ def run(settings, bert_folder, tmp_path):
     return with_test
 
 
+@pytest.mark.slow
 def test_neither_its_texts_nor_its_labels_change_the_model(run, settings, bert_folder, tmp_path):
     flipped = ROWS.label.map({"positive": "negative", "negative": "positive"})
     tests = {"a": ROWS[50:70], "b": ROWS.assign(label=flipped)[50:70], "c": ROWS[80:113]}

@@ -3,7 +3,7 @@ import pytest
 from jaxuda.commands.dry_run import plan_dry_run
 from jaxuda.config.freeze import flatten, freeze
 from jaxuda.config.schema import Config
-from jaxuda.methods import METHODS
+from jaxuda.methods import METHODS, lacks_head
 from jaxuda.runs.resolve import reads, warn_of_unread
 from tests.support.processes import adapt_flags
 
@@ -14,6 +14,7 @@ CHANGED = {
     "alignment.kernel_scales": [3.0],
     "alignment.quartic_coral": True,
     "alignment.critic_learning_rate": 0.5,
+    "auto.probe": False,
     "cepc.recipe": "released",
     "cepc.lambdas": [0.5],
     "cepc.given_lambdas": [0.5],
@@ -33,6 +34,7 @@ CHANGED = {
     "self_training.anchor": {"positive": 0.1},
     "self_training.loosen": False,
     "self_training.after_feuda": True,
+    "self_training.cautious": False,
     "task_vectors.scale": 2.0,
     "udalm.weight": 0.2,
 }
@@ -43,7 +45,7 @@ def test_keys_said_to_have_no_effect_change_no_stage(
     method, settings, bert_folder, files, tmp_path
 ):
     keys = settings | {"method": method, "cepc.lambdas": [1.0]}
-    if METHODS[method].several_sources:
+    if METHODS[method].lacks is lacks_head:
         other = tmp_path / "other.csv"
         other.write_text("".join(files[0].read_text().splitlines(keepends=True)[:-1]))
         keys |= {"model.name": bert_folder, "data.source": [files[0], other]}

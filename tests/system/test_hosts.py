@@ -119,7 +119,7 @@ def resume_alone(keys, folder, uninterrupted, caplog):
 
 
 # A host that is killed closes its sockets. One that has stopped only misses its heartbeats.
-@pytest.mark.parametrize("fate", ["SIGKILL", "SIGSTOP"])
+@pytest.mark.parametrize("fate", ["SIGKILL", pytest.param("SIGSTOP", marks=pytest.mark.exhaustive)])
 def test_a_dead_host_fails_the_other_and_one_process_resumes(
     longer, uninterrupted, tmp_path, caplog, fate
 ):

@@ -16,6 +16,8 @@ from tests.support.compare import change, relative_error
 from tests.support.processes import ROOT
 from tests.support.stages import stage
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def stages(settings):
@@ -49,7 +51,7 @@ def assert_alike(results, references):
     [
         {"max_stack": 2},
         {"max_devices": 8},
-        pytest.param({"max_devices": 8, "fsdp": 2, "max_stack": 1}, marks=pytest.mark.slow),
+        pytest.param({"max_devices": 8, "fsdp": 2, "max_stack": 1}, marks=pytest.mark.exhaustive),
     ],
     ids=str,
 )

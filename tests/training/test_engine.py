@@ -122,6 +122,7 @@ def test_a_damaged_checkpoint_is_named_and_without_one_a_stack_may_shrink(
     assert steps_taken == [2] * 3 + [1] * 16
 
 
+@pytest.mark.slow
 def test_a_stack_that_no_longer_fits_resumes_in_parts(backbone, tmp_path, steps_taken):
     stages = [stage(backbone, seed) for seed in range(3)]
     alone = engine(tmp_path / "alone", backbone).run(stages)
@@ -240,6 +241,7 @@ def test_a_stack_is_cut_to_the_memory_that_its_program_needs(backbone, tmp_path,
     assert [result.summary["stacked_runs"] for result in results] == [2, 2, 1]
 
 
+@pytest.mark.slow
 def test_the_next_program_compiles_on_another_thread_while_this_one_trains(backbone, tmp_path):
     THREADS.clear()
     stages = [

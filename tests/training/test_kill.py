@@ -18,6 +18,10 @@ pytestmark = pytest.mark.slow
 OUTPUTS = ("model/params.safetensors", "predictions.csv")
 
 
+def rarely(*case):
+    return pytest.param(*case, marks=pytest.mark.exhaustive)
+
+
 @pytest.fixture(scope="module")
 def flags(settings):
     longer = settings | {"train.steps": 12, "train.checkpoint_every": 4}
@@ -35,11 +39,11 @@ def uninterrupted(flags, tmp_path_factory):
     ("name", "trigger", "moment", "status", "resumed"),
     [
         # A save runs in the background, so the one before may be the last that is whole.
-        ("SIGKILL", "step", 12 + 10, -signal.SIGKILL, "feuda_classification at step [48]"),
+        rarely("SIGKILL", "step", 12 + 10, -signal.SIGKILL, "feuda_classification at step [48]"),
         ("SIGKILL", "rename", r"checkpoints/\w+/8$", -signal.SIGKILL, "feuda_language at step 4"),
-        ("SIGKILL", "rename", r"checkpoints/\w+/4$", -signal.SIGKILL, "feuda_language 1/12"),
+        rarely("SIGKILL", "rename", r"checkpoints/\w+/4$", -signal.SIGKILL, "feuda_language 1/12"),
         ("SIGTERM", "step", 12 + 7, 143, "feuda_classification at step 7"),
-        ("SIGTERM", "step", 12, 143, r"Prompt: .*\nfeuda_classification 1/12"),
+        rarely("SIGTERM", "step", 12, 143, r"Prompt: .*\nfeuda_classification 1/12"),
         ("SIGINT", "step", 3, 130, "feuda_language at step 3"),
     ],
 )
@@ -73,7 +77,7 @@ def results_in(folder):
     return {p.relative_to(folder): p.read_bytes() for one in patterns for p in folder.glob(one)}
 
 
-@pytest.mark.parametrize(("name", "status"), [("SIGKILL", -9), ("SIGTERM", 143)])
+@pytest.mark.parametrize(("name", "status"), [rarely("SIGKILL", -9), ("SIGTERM", 143)])
 def test_workers_with_carried_state_resume_bit_for_bit(sweep, tmp_path, name, status):
     flags, expected = adapt_flags(sweep[0], tmp_path), results_in(sweep[1])
     killed = python("-m", "tests.support.killed", name, "step", 11, *flags)

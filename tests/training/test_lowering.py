@@ -9,6 +9,8 @@ from jaxuda.config.freeze import freeze
 from jaxuda.training.sizing import step_shapes
 from jaxuda.training.stacking import Stack
 
+pytestmark = pytest.mark.slow
+
 FUSED = {"model.attention": "fused"}
 FULL = {"model.peft": "none"}
 

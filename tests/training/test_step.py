@@ -101,6 +101,7 @@ def test_spare_places_in_a_stack_change_nothing(backbone, stages, alone):
     assert_same_runs(train(backbone, three, devices=4), [*alone, alone[0]])
 
 
+@pytest.mark.slow
 def test_sharded_parameters_train_as_whole_ones_do_in_a_share_of_the_memory(backbone, stages):
     model = dataclasses.replace(backbone.model, peft="none")
     tuned = [dataclasses.replace(one, model=model) for one in stages]

@@ -13,7 +13,7 @@ from jaxuda.data.files.labels import DROPPED, UNSCORED, LabelMap, label_key, spe
 from jaxuda.data.files.reading import MOST_CLASSES
 from jaxuda.data.files.tables import Table
 from jaxuda.data.problem import Problem, class_names, hold_out
-from jaxuda.errors import UsageError
+from jaxuda.errors import UsageError, nearest
 
 _NO_LABEL = "-1"  # How many data sets mark a hidden label.
 _FLAG = re.compile(r"-?\d+|true|false|yes|no|y|n")  # What an unrelated column may hold too.
@@ -44,7 +44,12 @@ class DomainReader:
 
     @property
     def notes(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys([*self._notes, *self._map.unused()]))
+        return (*self.reading_notes, *self._map.unused())
+
+    @property
+    def reading_notes(self) -> tuple[str, ...]:
+        """Without those on names of `data.label_map` that these tables lack."""
+        return tuple(dict.fromkeys(self._notes))
 
     def sources(self, tables: Sequence[Table]) -> list[Domain]:
         """One for each table or, with `data.domain_column`, for each of its values."""
@@ -177,8 +182,8 @@ class DomainReader:
             row = next(row for row, label in enumerate(found) if label in strangers)
             raise UsageError(
                 f"{table.name}, data row {row + 1}: the label {found[row]!r} is not among the "
-                f"source's, {in_reading_order(classes)[:50]}. Correct it, empty it, or rename or "
-                "drop it with data.label_map: a target needs no labels."
+                f"source's, {in_reading_order(classes)[:50]}.{nearest(found[row], classes)} "
+                "Correct it, empty it, or rename or drop it with data.label_map."
             )
         # Its own spelling first: a run of 0.1.0 may have both 0.5 and 0.50.
         spelt = {

@@ -18,6 +18,8 @@ _LEEWAY = 0.25
 _REFUTED = 0.4  # In log-odds: an anchor this far beyond the plausible has no say.
 _MOST_GROWTH = 2  # Of the classes that keep their anchor, as they fill what the others leave.
 _EM_STEPS = 100
+_ANCHOR_WEIGHT = 0.1  # At each step of EM, which would otherwise starve a class that is unclear.
+_CORRECTED = 0.5  # Of the log-prior. All of it costs a rare class its recall, and so its F1.
 _SWEEPS = 20
 _TIED = 1e-4  # Rounding could part scores this close differently on another device.
 _TINY = 1e-12
@@ -65,6 +67,21 @@ def loosened(scores: Scores, calibration: Calibration, anchor: Mix) -> Mix:
     held, moved = (1 - doubts) * nearest, doubts * counted
     mix = moved + held * np.clip((1 - moved.sum()) / max(held.sum(), _TINY), 0, _MOST_GROWTH)
     return mix / mix.sum()
+
+
+def estimated(scores: Scores, calibration: Calibration, anchor: Mix) -> Mix:
+    """By EM over all classes at once, drawn a little towards the anchor."""
+    log_likelihoods, mix = calibration.log_likelihoods(scores), anchor
+    for _ in range(_EM_STEPS):
+        posteriors = special.softmax(log_likelihoods + np.log(mix.clip(_TINY)), axis=1)
+        mix = (1 - _ANCHOR_WEIGHT) * posteriors.mean(axis=0) + _ANCHOR_WEIGHT * anchor
+    return mix
+
+
+def leaning(mix: Mix) -> Float[np.ndarray, "classes"]:
+    """What leans a class-balanced model towards that mix. A wrong mix then costs little."""
+    offsets = _CORRECTED * np.log(mix.clip(_TINY))
+    return offsets - offsets.mean()
 
 
 def offsets_for(scores: Scores, mix: Mix, slack: float = 0.0) -> Float[np.ndarray, "classes"]:

@@ -10,12 +10,13 @@ from jaxtyping import Int
 
 from jaxuda.data.batches.examples import mix_of
 from jaxuda.data.batches.sampling import class_balanced
+from jaxuda.evaluation.calibration import fit_temperature, matching_temperature, probabilities
 from jaxuda.methods.feuda import both_phases
 from jaxuda.methods.self_training import class_mix
 from jaxuda.methods.self_training.class_mix import Mix, Scores
 from jaxuda.methods.self_training.sample import Sample, Scored, draw_sample
 from jaxuda.methods.task import Task
-from jaxuda.training.stage import Plan, Steps, Trained
+from jaxuda.training.stage import Plan, Result, Steps, Trained
 
 logger = logging.getLogger(__name__)
 
@@ -27,19 +28,25 @@ _FULL_CLASS = 20  # Rows. The few that the mix forces on a rare class may all be
 class Mixes(NamedTuple):
     anchor: Mix
     used: Mix
+    is_cautious: bool = False  # Whether models only lean towards it, and are not held to it.
 
     @property
     def loosened(self) -> bool:
         return bool(np.abs(self.used - self.anchor).sum() / 2 > _NOTABLE)
 
+    def offsets(self, model: Scored, slack: float = 0.0) -> np.ndarray:
+        if self.is_cautious:
+            return model.balancing + class_mix.leaning(self.used)
+        return class_mix.offsets_for(model.target, self.used, slack)
+
 
 def self_training(task: Task) -> Plan:
     anchor, sample = check_and_anchor(task), draw_sample(task)
     models = [(yield from first_teacher(task, sample, task.config.self_training.after_feuda))]
-    found = loosen(task, anchor, models[0])
+    found = find_mix(task, anchor, models[0])
     for _ in range(task.config.self_training.rounds):
-        models.append((yield from next_student(task, sample, models, found.used)))
-    return dataclasses.replace(anchored(task, models[-1], found.used), details=details(task, found))
+        models.append((yield from next_student(task, sample, models, found)))
+    return adjusted(task, models[-1], models[0], found)
 
 
 def check_and_anchor(task: Task) -> Mix:
@@ -48,20 +55,30 @@ def check_and_anchor(task: Task) -> Mix:
     return class_mix.anchor_mix(source, labels, config.anchor)
 
 
-def first_teacher(task: Task, sample: Sample, after_feuda: bool) -> Steps[Scored]:
-    """The very stages of `source_only` or of `feuda`, so that a sweep trains them once."""
+def first_teacher(
+    task: Task, sample: Sample, after_feuda: bool, start: Result | None = None
+) -> Steps[Scored]:
+    """With no `start`, the stages of `source_only` or `feuda`, so that a sweep trains them once."""
     if after_feuda:
         name, result = "feuda_classification", (yield from both_phases(task))
     else:
-        name, [result] = "source_only", (yield [task.supervised("source_only")])
-    [scores] = yield [task.scoring(f"{name}_scores", result, sample.texts)]
-    return Scored.of(name, result, scores, sample)
+        name = "fine_tuning" if start else "source_only"
+        [result] = yield [task.supervised(name, start=start)]
+    return (yield from scored_on(task, sample, name, result))
 
 
-def loosen(task: Task, anchor: Mix, teacher: Scored) -> Mixes:
+def scored_on(task: Task, sample: Sample, name: str, model: Result) -> Steps[Scored]:
+    [scores] = yield [task.scoring(f"{name}_scores", model, sample.texts)]
+    return Scored.of(name, model, scores, sample)
+
+
+def find_mix(task: Task, anchor: Mix, teacher: Scored) -> Mixes:
     """Asks only the first teacher: a student would repeat the mix that it was taught."""
     if not task.config.self_training.loosen:
         return Mixes(anchor, anchor)
+    if task.config.self_training.cautious:
+        mix = class_mix.estimated(teacher.target, teacher.calibration, anchor)
+        return Mixes(anchor, task.same_on_all_hosts(mix), is_cautious=True)
     found = Mixes(
         anchor,
         task.same_on_all_hosts(class_mix.loosened(teacher.target, teacher.calibration, anchor)),
@@ -78,22 +95,35 @@ def loosen(task: Task, anchor: Mix, teacher: Scored) -> Mixes:
     return found
 
 
-def pseudo_labels(scores: Scores, mix: Mix, share: float) -> Int[np.ndarray, "rows"]:
-    """Labels the rows in that mix, and keeps the surest `share` of each class. The rest get -1."""
-    adjusted = scores + class_mix.offsets_for(scores, mix)
-    second, first = np.sort(adjusted, axis=1)[:, -2:].T
-    labels = adjusted.argmax(axis=1)
+def pseudo_labels(
+    scores: Scores, share: float, second: Scores | None = None
+) -> Int[np.ndarray, "rows"]:
+    """Keeps the surest `share` of each class's rows. The rest get -1.
+
+    A `second` model's scores count in how sure a label is, and can veto it.
+    """
+    labels, rows = scores.argmax(axis=1), np.arange(len(scores))
+    both = scores.copy() if second is None else scores + second
+    own, both[rows, labels] = both[rows, labels], -np.inf
+    margins = own - both.max(axis=1)
     for label in np.unique(labels):
         rows = np.flatnonzero(labels == label)
-        surest_first = rows[np.argsort((second - first)[rows], kind="stable")]
+        surest_first = rows[np.argsort(-margins[rows], kind="stable")]
         labels[surest_first[math.ceil(share * len(rows)) :]] = -1
-    return labels
+    return np.where(margins >= 0, labels, -1) if (margins >= 0).any() else labels
 
 
-def next_student(task: Task, sample: Sample, models: list[Scored], mix: Mix) -> Steps[Scored]:
+def next_student(
+    task: Task, sample: Sample, models: list[Scored], mixes: Mixes, probe: Scored | None = None
+) -> Steps[Scored]:
     """Goes on from the last of `models`. Their ensemble labels half of what it draws."""
-    teacher = np.mean([model.target for model in models], axis=0)
-    labels = task.same_on_all_hosts(pseudo_labels(teacher, mix, task.config.self_training.share))
+    if mixes.is_cautious:
+        teacher = np.mean([model.target + mixes.offsets(model) for model in models], axis=0)
+    else:
+        teacher = np.mean([model.target for model in models], axis=0)
+        teacher += class_mix.offsets_for(teacher, mixes.used)
+    second = probe.target + class_mix.leaning(mixes.used) if probe else None
+    labels = task.same_on_all_hosts(pseudo_labels(teacher, task.config.self_training.share, second))
     source, rows = task.source, np.flatnonzero(labels >= 0)
     texts = [*source.texts, *(sample.texts["target"][row] for row in rows)]
     balanced = task.config.train.balance_classes
@@ -102,8 +132,9 @@ def next_student(task: Task, sample: Sample, models: list[Scored], mix: Mix) -> 
     stream = task.stream(texts, np.r_[task.label_indices(source), labels[rows]], weights=weights)
 
     usual, name = task.schedule(), f"self_training_round{len(models)}"
+    steps = math.ceil(usual.steps / 2) if task.config.self_training.cautious else usual.steps
     fields: dict[str, Any] = {
-        "schedule": dataclasses.replace(usual, learning_rate=usual.learning_rate / 2),
+        "schedule": task.further_schedule(steps),
         "seed": (task.config.seed + len(models)) % 2**32,  # Or each round would draw alike.
         "start": models[-1].result,
         "outputs": sample.texts,
@@ -112,13 +143,25 @@ def next_student(task: Task, sample: Sample, models: list[Scored], mix: Mix) -> 
     return Scored.of(name, result, result, sample)
 
 
-def anchored(task: Task, model: Scored, mix: Mix) -> Trained:
-    """The model, with the offsets that make it predict the target in that mix."""
-    slack = _SLACK if task.config.self_training.loosen else 0.0
-    offsets = task.same_on_all_hosts(class_mix.offsets_for(model.target, mix, slack))
-    return dataclasses.replace(task.trained(model.result), offsets=tuple(offsets.tolist()))
+def adjusted(task: Task, model: Scored, teacher: Scored, mixes: Mixes) -> Trained:
+    """The model, with its offsets for the target's mix."""
+    config = task.config.self_training
+    offsets = task.same_on_all_hosts(mixes.offsets(model, _SLACK if config.loosen else 0.0))
+    anchor, used = (dict(zip(task.labels, x.tolist(), strict=True)) for x in mixes[:2])
+    about = {"anchor": anchor, "mix": used, "loosened": mixes.loosened}
+    return dataclasses.replace(
+        task.trained(model.result),
+        offsets=tuple(offsets.tolist()),
+        details={"self_training": about | {"cautious": mixes.is_cautious}},
+        temperature=no_surer(model.target + offsets, teacher, mixes) if config.cautious else None,
+    )
 
 
-def details(task: Task, found: Mixes) -> dict[str, Any]:
-    anchor, used = (dict(zip(task.labels, mix.tolist(), strict=True)) for mix in found)
-    return {"self_training": {"anchor": anchor, "mix": used, "loosened": found.loosened}}
+def no_surer(scores: Scores, teacher: Scored, mixes: Mixes) -> float:
+    """The temperature at which a student is as sure of the target as its calibrated teacher.
+
+    Its own labels make it surer of the target than of the source, whether it is right or not.
+    """
+    temperature = fit_temperature(teacher.source, teacher.sample.source_labels)
+    theirs = probabilities(teacher.target + mixes.offsets(teacher), temperature)
+    return matching_temperature(scores, theirs)

@@ -54,6 +54,10 @@ def _with_every_class(rows: Domain, training: Domain) -> Domain:
     return pool([rows, training.take(added)])
 
 
+def log_probabilities(scores: Scores) -> Scores:
+    return special.log_softmax(scores.astype(np.float64), axis=1).clip(_FLOOR)
+
+
 @dataclass(frozen=True, eq=False)
 class Scored:
     """A trained model, and its log-probabilities on the sample."""
@@ -67,12 +71,16 @@ class Scored:
     @classmethod
     def of(cls, name: str, result: Result, scoring: Result, sample: Sample) -> "Scored":
         outputs = scoring.outputs
-        target, source = (
-            special.log_softmax(outputs[side].scores.astype(np.float64), axis=1).clip(_FLOOR)
-            for side in ("target", "source")
-        )
+        target, source = (log_probabilities(outputs[x].scores) for x in ("target", "source"))
         return cls(name, result, target, source, sample)
 
     @cached_property
     def calibration(self) -> Calibration:
         return fit_calibration(self.source, self.sample.source_labels, self.sample.usual_biases)
+
+    @property
+    def balancing(self) -> Float[np.ndarray, "classes"]:
+        """What takes the source's mix out of its scores, if its batches put that in."""
+        if not self.sample.usual_biases.any():
+            return self.sample.usual_biases
+        return self.calibration.temperature * self.calibration.biases

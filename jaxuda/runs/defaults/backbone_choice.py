@@ -66,10 +66,11 @@ def choose_settings(
         batch_size = freeze(values | dict(given)).train.batch_size
         rows = sum(min(len(one), config.data.shots or len(one)) for one in problem.sources)
         steps = recipes.steps_for(rows, len(problem.labels), batch_size, budget)
-        reasons.append(
-            f"auto chose {steps} steps of {batch_size} texts a stage, for {rows} source rows on "
-            f"{hardware}. --steps changes that."
-        )
+        if set(methods) != {"linear_probe"}:
+            reasons.append(
+                f"auto chose {steps} steps of {batch_size} texts, for {rows} source rows on "
+                f"{hardware}. --steps changes that."
+            )
         values["train.steps"] = steps
     return {"train.steps": None} | values, reasons
 

@@ -8,8 +8,10 @@ import jax
 from jax.sharding import Mesh
 
 from jaxuda.data.domains import Text, pool
+from jaxuda.methods.auto import PROBE_ROWS
 from jaxuda.methods.self_training.sample import draw_sample
 from jaxuda.methods.task import Task
+from jaxuda.models.classifiers import HeadModel
 from jaxuda.runs.plan import RunPlan
 from jaxuda.training.costs import FlopCounter, forward_flops, matrix_product_flops
 
@@ -21,10 +23,9 @@ _SAMPLED_TEXTS = 500
 
 
 def log_expected_time(plans: Sequence[RunPlan], mesh: Mesh) -> None:
-    """Of one run of `auto`. A source-only run beside it shares its stage."""
-    adapted = [one for one in plans if one.run.config.method != "source_only"]
-    if [one.run.config.method for one in adapted] == ["auto"]:
-        minutes = math.ceil(_expected_seconds(adapted[0], mesh) / 60)
+    """Of a lone run of `auto` that has all of its work to do."""
+    if [(x.run.config.method, x.run.config.start_from) for x in plans] == [("auto", "")]:
+        minutes = math.ceil(_expected_seconds(plans[0], mesh) / 60)
         logger.info("From start to finish, auto should take about %d min.", minutes)
 
 
@@ -35,7 +36,14 @@ def _expected_seconds(planned: RunPlan, mesh: Mesh) -> float:
     scored = 1 + config.rounds + config.after_feuda
     stages = scored + config.after_feuda
     sample = map(task.codec.unlabelled, draw_sample(task).texts.values())
-    flops = stages * FlopCounter()(task.supervised(""))
+    whole = stages - config.rounds * config.cautious / 2  # In stages of `train.steps`.
+    if planned.problem.target_labels:
+        labelled = task.config.target_labels
+        whole += (1 + labelled.folds) * labelled.steps / task.schedule().steps
+    flops = whole * FlopCounter()(task.supervised(""))
+    if task.config.auto.probe and isinstance(task.model, HeadModel):
+        scored += 1
+        flops += _predicting(task, task.source.texts[:PROBE_ROWS])
     flops += scored * sum(sum(forward_flops(task.model.config, examples)) for examples in sample)
     flops += _predicting(task, planned.problem.target_test.texts)
     flops += _predicting(task, pool(task.held_out).texts)

@@ -45,6 +45,7 @@ def test_the_page_runs_as_printed(bert_folder, tmp_path):
     assert [point["step"] for point in metrics["curve"]["target"]] == [25, 50]
 
 
+@pytest.mark.slow
 def test_a_method_of_the_first_release_runs_and_its_model_needs_no_file(settings, tmp_path):
     method, workdir = tmp_path / "confident.py", tmp_path / "run"
     method.write_text(RELEASED + "DEFAULTS = {'loss': source_loss}\n")

@@ -29,7 +29,7 @@ def _cases():
     ways = {"none": {}, "ia3": {"packed": False}, "lora": {"attention": "xla"}}
     quick = set(zip(ENCODERS, ["none", "ia3", "lora", "ia3", "lora", "none"], strict=True))
     for family, tuning in itertools.product(ENCODERS, ways):
-        marks = () if (family, tuning) in quick else pytest.mark.slow
+        marks = () if (family, tuning) in quick else pytest.mark.exhaustive
         yield pytest.param(family, tuning, ways[tuning], marks=marks, id=f"{family}-{tuning}")
 
 

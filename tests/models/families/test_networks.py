@@ -18,12 +18,14 @@ from tests.support import tiny, tiny_bert
 from tests.support.compare import relative_error
 from tests.support.saved import saved_by_transformers
 
+pytestmark = pytest.mark.slow
+
 # One of each network. The last two have layers of two kinds.
 NETWORKS = [
     "t5",
     "gpt2",
     "bert",
-    *(pytest.param(x, marks=pytest.mark.slow) for x in ("modernbert", "qwen2")),
+    *(pytest.param(x, marks=pytest.mark.exhaustive) for x in ("modernbert", "qwen2")),
 ]
 EXAMPLES = tiny_bert.random_examples(7)
 BATCH = tiny.pack(EXAMPLES, (64, 0), spare_rows=1)

@@ -4,12 +4,14 @@ import json
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 import jaxuda
 from jaxuda.models import families
 from tests.support import tiny_bert
 
 
+@pytest.mark.slow
 def test_a_copy_of_berts_file_trains_predicts_and_exports(settings, files, tmp_path, monkeypatch):
     source = (Path(families.__file__).parent / "bert.py").read_text()
     (tmp_path / "ernie.py").write_text(source.replace("BertConfig", "ErnieConfig"))

@@ -38,7 +38,7 @@ def _decoder_cases():
     ways = {"none": {}, "ia3": {"packed": False}, "lora": {"attention": "xla"}}
     quick = set(zip(DECODERS, ["ia3", "lora", "none", "none"], strict=True))
     for family, tuning in itertools.product(DECODERS, ways):
-        marks = () if (family, tuning) in quick else pytest.mark.slow
+        marks = () if (family, tuning) in quick else pytest.mark.exhaustive
         yield pytest.param(family, tuning, ways[tuning], marks=marks, id=f"{family}-{tuning}")
 
 

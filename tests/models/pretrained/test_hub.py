@@ -40,6 +40,7 @@ def test_a_hub_model_is_fetched_in_one_format_and_then_works_offline(tiny_folder
     assert fetched == {"config.json", "spiece.model", "model.safetensors"}
 
 
+@pytest.mark.slow
 def test_a_run_on_a_hub_model_opens_from_a_copy_of_it(tiny_folder, settings, tmp_path):
     flags = adapt_flags(settings | {"model.name": "acme/t5"}, tmp_path / "run")
     with serve(hub(tiny_folder)) as (address, _):

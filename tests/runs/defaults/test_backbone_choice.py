@@ -35,6 +35,7 @@ def on_files(folder, source, target):
     return {"data.source": [folder / "source.jsonl"], "data.target": folder / "target.jsonl"}
 
 
+@pytest.mark.slow
 def test_auto_is_the_default_says_what_it_does_and_keeps_its_choices(
     small, command, tmp_path, monkeypatch
 ):

@@ -1,0 +1,93 @@
+"""What the commands print of a measurement on labelled target rows."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from jaxuda.cli.output import aligned
+from jaxuda.data.domains import in_reading_order
+
+_MOST_COLUMNS = 20  # Of a confusion matrix.
+
+
+def audit_text(found: Mapping[str, Any]) -> str:
+    f1 = _f1_name(found)
+    rows = [["run", "accuracy", f1]]
+    rows += [[run["folder"], _span(run["accuracy"]), _span(run["f1"])] for run in found["runs"]]
+    verdicts = []
+    if gap := found.get("difference"):
+        rows.append(["difference", _span(gap["accuracy"], "+"), _span(gap["f1"], "+")])
+        verdicts = [
+            f"By {title}, {better} is better."
+            if better
+            else f"By {title}, these rows cannot tell them apart."
+            for title, better in zip(("accuracy", f1), found["better"].values(), strict=True)
+        ]
+    first = found["runs"][0]
+    return _paragraphs(
+        [f"On {found['rows']} labelled target rows, in percent, with 95% intervals:"],
+        aligned(rows),
+        verdicts,
+        [f"For {first['folder']}:"] * bool(gap),
+        _classes(first),
+        _confusion(first),
+        _thresholds(first),
+    )
+
+
+def estimate_text(run: Mapping[str, Any]) -> str:
+    """Of a run that trained on target labels."""
+    given = run["target_labels"]
+    if not (found := given.get("estimate")):
+        if "target" in run:
+            return ""
+        return f"How good {run['variant']} is on the target is not known: {given['no_estimate']}."
+    return (
+        f"{run['variant']}, cross-fitted on {found['rows']} random rows, with 95% intervals: "
+        f"accuracy {_span(found['accuracy'])}, {_f1_name(found)} {_span(found['f1'])}."
+    )
+
+
+def _f1_name(found: Mapping[str, Any]) -> str:
+    return f"F1 of {found['f1_of']}" if found["f1_of"] else "macro-F1"
+
+
+def _span(one: Mapping[str, float] | None, sign: str = "") -> str:
+    if one is None:
+        return "-"
+    value, low, high = (f"{100 * one[key]:{sign}.1f}" for key in ("value", "low", "high"))
+    return f"{value} ({low} to {high})"
+
+
+def _classes(found: Mapping[str, Any]) -> list[str]:
+    rows = [["label", "rows", "share of the target", "predicted", "precision", "recall"]]
+    for label in in_reading_order(found["labels"]):
+        one = found["labels"][label]
+        shares = _span(one["share"]), f"{100 * one['predicted_share']:.1f}"
+        rows.append(
+            [label, str(one["rows"]), *shares, *map(_span, (one["precision"], one["recall"]))]
+        )
+    return aligned(rows)
+
+
+def _confusion(found: Mapping[str, Any]) -> list[str]:
+    if len(labels := [*found["labels"]]) > _MOST_COLUMNS:
+        return ["The confusion matrix is too wide to print. --json has it."]
+    order = [labels.index(label) for label in in_reading_order(labels)]
+    rows = [["true label, and predicted", *(f"({n})" for n in range(1, len(order) + 1))]]
+    for number, own in enumerate(order, start=1):
+        counts = (str(found["confusion"][own][other]) for other in order)
+        rows.append([f"({number}) {labels[own]}", *counts])
+    return aligned(rows)
+
+
+def _thresholds(found: Mapping[str, Any]) -> list[str]:
+    rows = [["threshold", "coverage", "accuracy"]]
+    rows += [
+        [str(one["threshold"]), f"{100 * one['coverage']:.1f}", _span(one["accuracy"])]
+        for one in found["thresholds"]
+    ]
+    return aligned(rows)
+
+
+def _paragraphs(*each: Sequence[str]) -> str:
+    return "\n\n".join("\n".join(lines) for lines in each if lines)

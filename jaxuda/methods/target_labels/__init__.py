@@ -1,0 +1,1 @@
+"""Learning from the few target rows that a user has labelled."""

@@ -1,0 +1,102 @@
+"""The stages that have ended, on disk."""
+
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxuda.errors import DivergedError
+from jaxuda.models.peft import Params
+from jaxuda.models.pretrained.weight_files import load_params, save_params
+from jaxuda.system import integrity
+from jaxuda.system.storage import write_json, write_whole
+from jaxuda.training.inference import Inferred
+from jaxuda.training.stage import Result, Stage
+
+_PARAMS, _OUTPUTS, _STATE = "params.safetensors", "outputs.safetensors", "state.safetensors"
+_SUMMARY = "stage.json"  # Written last: it marks the stage as ended.
+
+
+class Results:
+    def __init__(self, root: Path) -> None:
+        self._root = root
+        self._whole: dict[str, dict[str, Any]] = {}  # Checking reads every array.
+
+    def summaries(self, fingerprints: list[str]) -> dict[str, dict[str, Any]]:
+        """Of those that have ended, and whose files are whole."""
+        for name in fingerprints:
+            if name not in self._whole and (summary := self._read_summary(self._root / name)):
+                self._whole[name] = summary
+        return {name: self._whole[name] for name in fingerprints if name in self._whole}
+
+    def copy_from(self, earlier: "Results", fingerprints: list[str]) -> None:
+        """Those that have ended there, and not here."""
+        ours = self.summaries(fingerprints)
+        for name in earlier.summaries([name for name in fingerprints if name not in ours]):
+            for file in (_PARAMS, _OUTPUTS, _STATE, _SUMMARY):
+                if (path := earlier._root / name / file).exists():
+                    write_whole(self._root / name / file, path.read_bytes())
+
+    def _read_summary(self, folder: Path) -> dict[str, Any] | None:
+        if not (folder / _SUMMARY).exists():
+            return None
+        summary, damage = integrity.json_object(folder / _SUMMARY) or {}, [folder / _SUMMARY]
+        if "failure" in summary:
+            return summary
+        if summary.keys() >= {"name", "steps"}:
+            checksums = summary.pop(integrity.CHECKSUMS, {})
+            paths = (folder / name for name in {_PARAMS, _OUTPUTS, *checksums})
+            damage = [path for path in paths if not integrity.has_whole_arrays(path, checksums)]
+        for path in damage:
+            integrity.warn_once(path, "its stage trains again")
+        return None if damage else summary
+
+    def outcome(self, stage: Stage, summary: dict[str, Any]) -> Result | DivergedError:
+        if "failure" in summary:
+            return DivergedError(summary["failure"])
+        folder = self._root / stage.fingerprint
+        # Only shapes, or the result would keep the stage's arrays in memory.
+        shapes = None if stage.state is None else stage.first_shapes()[1]
+
+        def read_state() -> Any:
+            leaves, tree = jax.tree.flatten(shapes)
+            kept = load_params(folder / _STATE) if leaves else {}
+            return jax.tree.unflatten(
+                tree, (kept[str(i)].astype(x.dtype).reshape(x.shape) for i, x in enumerate(leaves))
+            )
+
+        return Result(
+            stage.fingerprint,
+            summary,
+            lambda: load_params(folder / _PARAMS),
+            lambda: {name: Inferred(**x) for name, x in load_params(folder / _OUTPUTS).items()},
+            read_state,
+        )
+
+    def save(
+        self,
+        name: str,
+        summary: dict[str, Any],
+        params: Params,
+        outputs: dict[str, Inferred],
+        state: Any = None,
+    ) -> None:
+        folder = self._root / name
+        (folder / _SUMMARY).unlink(missing_ok=True)  # That of files which were damaged.
+        checksums = save_params(folder / _PARAMS, params)
+        checksums |= save_params(
+            folder / _OUTPUTS, {name: x._asdict() for name, x in outputs.items()}
+        )
+        # safetensors reads back only NumPy's own types, and so no bfloat16.
+        if leaves := [
+            x.astype(np.float32) if x.dtype.kind == "V" else x for x in jax.tree.leaves(state)
+        ]:
+            checksums |= save_params(
+                folder / _STATE, {str(index): x for index, x in enumerate(leaves)}
+            )
+        write_json(folder / _SUMMARY, summary | {integrity.CHECKSUMS: checksums})
+
+    def save_failure(self, name: str, message: str) -> None:
+        """So that a sweep that grows does not train it again, to the same end."""
+        write_json(self._root / name / _SUMMARY, {"failure": message})

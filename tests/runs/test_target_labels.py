@@ -1,0 +1,196 @@
+"""The loop of adapt, label and improve: --target_labels, --start_from and a second audit."""
+
+import json
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import jaxuda
+from jaxuda.config.freeze import freeze
+from jaxuda.data.loading import load_problem
+from jaxuda.runs.sweep_report import read_board, write_report
+from tests.support.tiny_bert import domain
+
+pytestmark = pytest.mark.slow
+
+CUES = {"good": "up", "bad": "down", "fair": "level"}
+# The source says nothing of "loud" and "quiet", and the target has no "level".
+NEW_CUES = {"loud": "up", "quiet": "down"}
+TARGET = pd.DataFrame(domain("garden", NEW_CUES, 120), columns=["text", "label"])
+
+
+@pytest.fixture(scope="module")
+def place(bert_folder, tmp_path_factory):
+    """A finished run, and its audit sheet with the first 40 rows filled in."""
+    folder = tmp_path_factory.mktemp("loop")
+    pd.DataFrame(domain("kitchen", CUES), columns=["text", "label"]).to_csv(folder / "source.csv")
+    TARGET.to_csv(folder / "target.csv", index=False)
+    keys = {"train.batch_size": 12, "train.learning_rate": 0.02, "model.pooling": "mean"}
+    keys |= {"mesh.max_devices": 1, "target_labels.folds": 2, "data.holdout": 0.2}
+    files = folder / "source.csv", folder / "target.csv"
+    jaxuda.adapt(*files, workdir=folder / "first", model=bert_folder, steps=20, config=keys)
+    fill(folder / "first", folder / "sheet.csv", 40)
+    return folder
+
+
+def fill(run, path, rows):
+    jaxuda.audit(run, output=path)
+    sheet = pd.read_csv(path)
+    known = sheet.text.map(dict(zip(TARGET.text, TARGET.label, strict=True)))
+    (sheet := sheet.assign(label=known[:rows])).to_csv(path, index=False)
+    return sheet
+
+
+def improve(place, workdir, labels, start="first", **named):
+    files = place / "source.csv", named.pop("target", place / "target.csv")
+    return jaxuda.adapt(
+        *files, workdir=workdir, target_labels=labels, start_from=place / start, **named
+    )
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def model_of(run):
+    return [
+        (run / "model" / name).read_bytes() for name in ("params.safetensors", "classifier.json")
+    ]
+
+
+@pytest.fixture(scope="module")
+def second(place):
+    before = contents(place / "first")
+    model = improve(place, place / "second", place / "sheet.csv")
+    assert contents(place / "first") == before
+    return model
+
+
+def test_the_labels_teach_what_the_source_cannot_and_count_in_no_score(place, second):
+    sheet = pd.read_csv(place / "sheet.csv").dropna()
+    unseen = ~TARGET.text.isin(sheet.text)
+    predicted = pd.read_csv(place / "second/predictions.csv").label
+    assert len(predicted) == len(TARGET)
+    assert second.metrics["target"]["rows"] == unseen.sum() <= 80
+    assert second.metrics["target"]["accuracy"] == (predicted == TARGET.label)[unseen].mean() > 0.9
+    assert jaxuda.load(place / "first").metrics["target"]["accuracy"] < 0.7
+    assert second.metrics["trained_rows"] == np.flatnonzero(~unseen).tolist()
+
+    estimate = second.metrics["target_labels"]["estimate"]
+    assert (estimate["rows"], estimate["accuracy"]["value"] > 0.85) == (40, True)
+    share = estimate["labels"]["up"]["share"]
+    assert share["low"] < (TARGET.label == "up").mean() < share["high"]
+    page = (place / "second/report.html").read_text()
+    assert page.index("Measured on the target") < page.index('id="summary"')
+
+
+def test_start_from_only_saves_time(place, second, tmp_path, command):
+    earlier = {path.name for path in (place / "first/stages").iterdir()}
+    assert earlier < {path.name for path in (place / "second/stages").iterdir()}
+    flags = "--start_from", place / "first", "--target_labels", place / "sheet.csv"
+    status, out, errors = command("adapt", *flags, "--workdir", tmp_path / "again")
+    assert (status, "target_labels 1/" in errors, "fine_tuning 1/" in errors) == (0, True, False)
+    assert "auto+" in out
+    assert "cross-fitted on 40 random rows" in out
+    assert "already finished" in command("adapt", *flags, "--workdir", tmp_path / "again")[2]
+
+    config = json.loads((place / "second/config.json").read_text())["config"]
+    jaxuda.run(config | {"start_from": ""}, tmp_path / "whole")
+    assert (
+        model_of(tmp_path / "whole") == model_of(tmp_path / "again") == model_of(place / "second")
+    )
+
+
+def test_no_other_target_label_changes_the_model(place, second, tmp_path):
+    TARGET.assign(label=["level", ""] * 60).to_csv(tmp_path / "target.csv", index=False)
+    config = json.loads((place / "second/config.json").read_text())["config"]
+    changed = {"start_from": "", "data.target": tmp_path / "target.csv"}
+    jaxuda.run(config | changed, tmp_path / "run")
+    assert model_of(tmp_path / "run") == model_of(place / "second")
+
+
+def test_a_second_audit_leaves_out_the_trained_rows_and_adds_to_them(
+    place, second, tmp_path, caplog
+):
+    old, new = pd.read_csv(place / "sheet.csv"), fill(place / "second", tmp_path / "new.csv", 25)
+    assert not new.text.isin(old.dropna().text).any()
+    assert "rows that trained the model" in caplog.text
+    with pytest.raises(jaxuda.UsageError, match="cannot measure it"):
+        jaxuda.audit(place / "second", old)
+    run = shutil.copytree(place / "first", tmp_path / "first")
+    found = jaxuda.audit(run, pd.concat([old.dropna(), new]), compare=place / "second")
+    assert (found["rows"], found["left_out"]) == (25, 40)
+
+    keys = {"target_labels.folds": 0}
+    third = improve(place, tmp_path / "third", new, start="second", config=keys)
+    about = third.metrics["target_labels"]
+    assert (about["rows"], about["random"], "estimate" in about) == (65, 65, False)
+    assert third.metrics["calibration"]["on"] == "target_labels"
+
+
+@pytest.mark.parametrize("method", ["linear_probe", "source_only"])
+def test_other_methods_take_a_plain_table_and_are_marked(place, tmp_path, method):
+    pairs = list(zip(TARGET.text[:30], TARGET.label[:30].str.upper(), strict=True))
+    model = improve(place, tmp_path / "run", pairs, method=method)
+    assert model.metrics["target"]["accuracy"] > 0.8
+    assert "not known to be a random sample" in model.metrics["target_labels"]["no_estimate"]
+    write_report(read_board(tmp_path / "run", place / "first"), tmp_path / "report")
+    assert f"{method} ‡" in (tmp_path / "report/table.md").read_text()
+    assert pd.read_csv(tmp_path / "report/runs.csv").target_labels.tolist() == [True, False]
+
+
+def read(place, sheet, tmp_path, **keys):
+    sheet.to_csv(tmp_path / "labels.csv", index=False)
+    data = {"data.source": [place / "source.csv"], "data.target": place / "target.csv"}
+    return load_problem(freeze(data | {"data.target_labels": tmp_path / "labels.csv"} | keys))
+
+
+def test_which_rows_count_as_random(place, tmp_path):
+    sheet = pd.read_csv(place / "sheet.csv")
+    picked = sheet.assign(label=sheet.label.where(sheet.label == "up"))
+    for table, keys, is_random in (
+        (sheet, {}, True),
+        (sheet, {"target_labels.random": False}, False),
+        (picked, {}, False),
+        (sheet.drop(columns="id"), {}, False),
+        (sheet.drop(columns="id"), {"target_labels.random": True}, True),
+    ):
+        rows = read(place, table, tmp_path, **keys).target_labels
+        assert rows == tuple((*row, is_random) for row in table.dropna()[["text", "label"]].values)
+
+
+def test_wrong_labels_are_refused_with_their_cause(place, tmp_path):
+    sheet = pd.read_csv(place / "sheet.csv")
+    misspelt = sheet.replace({"label": {"down": "dwon"}})
+    for table, cause in (
+        (misspelt, "'dwon'.*Did you mean 'down'"),
+        (misspelt.drop(columns="id"), "'dwon'.*Did you mean 'down'"),
+        (sheet.assign(label=""), "has no labels yet"),
+        (sheet[["text"]], "has no labels in a column"),
+    ):
+        with pytest.raises(jaxuda.UsageError, match=cause):
+            read(place, table, tmp_path)
+    TARGET[1:].to_csv(tmp_path / "other.csv")
+    with pytest.raises(jaxuda.UsageError, match="of another target"):
+        read(place, sheet, tmp_path, **{"data.target": tmp_path / "other.csv"})
+
+
+def test_what_cannot_be_taken_up_is_refused_before_training(place, tiny_folder, tmp_path, command):
+    start, labels = ("--start_from", place / "first"), ("--target_labels", place / "sheet.csv")
+    files = "--source", place / "source.csv", "--target", place / "target.csv"
+    before = contents(place / "first")
+    for words, workdir, cause in (
+        (start, place / "first/inside", "Give a workdir outside it"),
+        (("--start_from", tmp_path / "none"), tmp_path, "does not exist"),
+        ((*start, "--model", tiny_folder), tmp_path, "no work for another model"),
+        ((*start, "--source", place / "target.csv"), tmp_path, "other source rows"),
+        ((*start, *labels, "--method", "oracle"), tmp_path, "takes no target labels"),
+        ((*files, *labels), place / "first", "--start_from takes up"),
+        (labels, tmp_path, "needs --source and --target"),
+    ):
+        status, _, errors = command("adapt", *words, "--workdir", workdir)
+        assert (status, cause in errors) == (2, True), errors
+    assert not (tmp_path / "config.json").exists()
+    assert contents(place / "first") == before
