@@ -92,7 +92,9 @@ def test_the_commands_run_in_the_order_of_their_pages(
             known = sample.text.map(concerts.set_index("text").label)
             sample.assign(label=known).to_excel("sample.xlsx", index=False)
         with monkeypatch.context() as patch:
-            if words[0] == "adapt":
+            if "--start_from" in words:
+                words += ["--config.target_labels.steps=2", "--config.target_labels.folds=0"]
+            elif words[0] == "adapt":
                 words += small
             else:
                 patch.setattr(

@@ -96,7 +96,8 @@ def test_the_tutorial(tiny_folder, command, tmp_path, monkeypatch):
             assert status == 0, errors
             printed += out
     assert "negative 80, positive 80" in printed
+    assert "cross-fitted on" in printed
     assert "difference" in printed
     assert len(pd.read_csv("labelled.csv")) == 160
-    ours = jaxuda.load("runs/both/auto-seed0").predict_proba(names["texts"])
+    ours = jaxuda.load("runs/second").predict_proba(names["texts"])
     np.testing.assert_allclose(names["model"].predict_proba(names["texts"]), ours, atol=1e-4)
