@@ -34,21 +34,21 @@ def fit_probe(
 ) -> Probe:
     """By default every class weighs the same. `weights` add up to 1."""
     from sklearn.linear_model import LogisticRegression  # Late: it takes seconds.
-    from sklearn.preprocessing import StandardScaler
 
     width, present = vectors.shape[1], np.unique(labels)
     kernel, bias = np.zeros((width, classes)), np.full(classes, _ABSENT)
     if len(present) == 1:
         bias[present] = 0
         return Probe(kernel, bias)
-    scaler = StandardScaler().fit(vectors := vectors.astype(np.float64))
-    scale = scaler.scale_ * (width / _SQUARED_LENGTH) ** 0.5
+    mean, deviations = vectors.mean(axis=0, dtype=float), vectors.std(axis=0, dtype=float)
+    # None is magnified. A MiniLM has features of 1e-33, whose weights would wreck fine-tuning.
+    scale = np.maximum(deviations, np.median(deviations) or 1) * (width / _SQUARED_LENGTH) ** 0.5
     each = len(labels) * (class_balanced(labels) if weights is None else weights)
-    found = LogisticRegression(max_iter=1000).fit((vectors - scaler.mean_) / scale, labels, each)
+    found = LogisticRegression(max_iter=1000).fit((vectors - mean) / scale, labels, each)
     # Two classes get one score, which they share out.
     spread = np.array([[-0.5, 0.5]]) if len(present) == 2 else np.eye(len(present))
     kernel[:, present] = (found.coef_ / scale).T @ spread
-    bias[present] = found.intercept_ @ spread - scaler.mean_ @ kernel[:, present]
+    bias[present] = found.intercept_ @ spread - mean @ kernel[:, present]
     return Probe(kernel, bias)
 
 

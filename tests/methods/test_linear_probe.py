@@ -6,8 +6,6 @@ import torch
 import transformers
 from scipy import special
 from sklearn.linear_model import LogisticRegression
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
 
 from jaxuda.methods.linear_probe import even_rows, fit_probe
 from tests.support.tiny_bert import domain
@@ -29,9 +27,10 @@ def test_it_is_logistic_regression_on_the_frozen_vectors(adapt, bert_folder, cue
             for rows in (source, target)
         )
     linear = LogisticRegression(C=1 / 16, class_weight="balanced", tol=1e-8)
-    expected = make_pipeline(StandardScaler(), linear).fit(ours, [label for _, label in source])
+    scale = np.maximum(ours.std(axis=0), np.median(ours.std(axis=0)))
+    expected = linear.fit(ours / scale, [label for _, label in source])
     found = model.predict_proba([text for text, _ in target])
-    np.testing.assert_allclose(found, expected.predict_proba(theirs), atol=2e-3)
+    np.testing.assert_allclose(found, expected.predict_proba(theirs / scale), atol=2e-3)
     assert not any(stage["steps"] for stage in model.metrics["stages"])
 
 
@@ -42,6 +41,11 @@ def test_a_class_with_no_row_is_never_predicted(present):
     found = special.softmax(fit_probe(vectors, labels, 4)(vectors), axis=1)
     assert (found.argmax(axis=1) == labels).all()
     assert np.delete(found, present, axis=1).max() < 1e-9
+
+
+def test_a_feature_that_hardly_varies_gets_no_huge_weight():
+    vectors = np.random.default_rng(0).normal(size=(200, 5)) * [1, 1, 1, 1e-8, 1e-33]
+    assert np.abs(fit_probe(vectors, (vectors[:, 0] > 0).astype(int), 2).kernel).max() < 5
 
 
 def test_a_sample_of_the_source_keeps_its_rare_classes():
