@@ -14,7 +14,9 @@ from tests.support.processes import ROOT
 TABLE, CELL = "cepc/incident_cpu_table", "Source-c-flood-seed0"
 
 
-@pytest.mark.parametrize("kept", sorted(x.parent for x in RESULTS.glob("*/config.json")), ids=lambda path: path.name)
+@pytest.mark.parametrize(
+    "kept", sorted(x.parent for x in RESULTS.glob("*/config.json")), ids=lambda path: path.name
+)
 def test_the_docs_give_the_table_that_report_writes(kept):
     summary, *by_pair = sheets(read_board(kept))
     [table] = as_markdown([*by_pair, summary][:1]).split("\n\n")[1:2]

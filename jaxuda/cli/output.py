@@ -60,7 +60,10 @@ def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
 def _scores(scores: Mapping[str, Any] | None) -> str:
     if scores is None:
         return "unknown (no labelled rows)"
-    return f"accuracy {scores['accuracy']:.1%}, F1 {scores['f1']:.3f} ({scores['rows']} rows)"
+    parts = [f"accuracy {scores['accuracy']:.1%}", f"F1 {scores['f1']:.3f}"]
+    if "average_precision" in scores:
+        parts.append(f"AP {scores['average_precision']:.3f}")
+    return f"{', '.join(parts)} ({scores['rows']} rows)"
 
 
 def survey_text(found: Mapping[str, Any]) -> str:

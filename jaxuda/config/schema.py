@@ -197,6 +197,7 @@ class MaskingConfig(Section):
     instruction: str = "Fill in the blanks:"
     blank: str = ""
     separator: str = ""
+    sentinels: Maybe[bool] = key(None, released=True)
 
 
 @dataclass(frozen=True)
@@ -237,6 +238,7 @@ class CepcConfig(Section):
     alpha: Weight = 0.9
     use_capacity: bool = True
     use_cost: bool = True
+    teachers: Literal["", "live", "stored"] = key("", released="")
 
 
 @dataclass(frozen=True)

@@ -51,6 +51,22 @@ def classification_scores(
     }
 
 
+def ranking_scores(
+    truth: Sequence[str], logits: np.ndarray, labels: Sequence[str], positive: str
+) -> dict[str, float]:
+    """For two classes. No threshold moves it, and it has no meaning without a positive row."""
+    from sklearn import metrics
+
+    real, index = np.array(truth, object), list(labels).index(positive)
+    if not (real == positive).any():
+        return {}
+    rows = real != UNLABELLED
+    # An ensemble's log-probability can be that of 0.
+    margins = np.nan_to_num(logits[rows, index].astype(float) - logits[rows, 1 - index])
+    found = metrics.average_precision_score(real[rows] == positive, margins.clip(-1e30, 1e30))
+    return {"average_precision": float(found)}
+
+
 def is_near_chance(scores: Mapping[str, Any]) -> bool:
     """By balanced accuracy, which always giving the commonest label does not raise."""
     recalls = [one["recall"] for one in scores["labels"].values() if one["rows"]]

@@ -16,6 +16,7 @@ from jaxuda.methods import (
     m3sda,
     mdda,
     source_only,
+    source_vote,
     udalm,
 )
 from jaxuda.methods.cepc import plan as cepc_plan
@@ -58,6 +59,7 @@ METHODS = {
     "dann": Method(dann.dann),
     "m3sda": Method(m3sda.m3sda, lacks_head, compares_batches=True, several_sources=True),
     "mdda": Method(mdda.mdda, lacks_head, several_sources=True),
+    "source_vote": Method(source_vote.source_vote, lacks_head, several_sources=True),
     "cepc": Method(
         cepc_plan.cepc,
         lacks_head,

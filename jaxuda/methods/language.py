@@ -1,6 +1,7 @@
 """Unlabelled text as a language model trains on it: blanks, masked tokens or each next token."""
 
-from collections.abc import Sequence
+import dataclasses
+from collections.abc import Callable, Sequence
 
 from jaxuda.config.schema import MaskingConfig
 from jaxuda.data.batches.examples import Corpus
@@ -13,9 +14,17 @@ from jaxuda.errors import UsageError
 from jaxuda.models.classifiers import HeadModel, Model
 from jaxuda.models.families import family_of
 
+# FEUDA's own separator is <sep>, which T5 cannot spell.
+_BLANK, _SEPARATOR = "_", "|"
+
 
 def language_corpus(
-    strings: Sequence[str], model: Model, codec: Codec, masking: MaskingConfig, source: Domain
+    strings: Sequence[str],
+    model: Model,
+    codec: Codec,
+    masking: MaskingConfig,
+    source: Domain,
+    emits_sentinels: Callable[[], bool],
 ) -> Corpus:
     """`source` ranks the words, unless they are masked at random."""
     tokenizer, max_length = codec.tokenizer, codec.max_length
@@ -27,10 +36,21 @@ def language_corpus(
         return next_token_examples(strings, tokenizer, max_length)
     ranks = ranking(masking.words, source)
     if objective == "blanks":
-        return masked_texts(strings, tokenizer, masking, max_length, ranks)
+        marked = _with_markers(masking, lambda: len(tokenizer.sentinels) > 1 and emits_sentinels())
+        return masked_texts(strings, tokenizer, marked, max_length, ranks)
     unused = ["instruction", "separator"] + ["blank"] * (not masking.at_inference)
     _refuse(masking, unused, "has a mask token of its own, and reads no instruction")
     return masked_tokens(strings, tokenizer, masking.rate, max_length, ranks)
+
+
+def _with_markers(masking: MaskingConfig, emits_sentinels: Callable[[], bool]) -> MaskingConfig:
+    """An empty marker stands for the sentinels. The question is left for last: it loads weights."""
+    if masking.sentinels or (masking.blank and masking.separator):
+        return masking
+    if masking.sentinels is None and emits_sentinels():
+        return masking
+    blank, separator = masking.blank or _BLANK, masking.separator or _SEPARATOR
+    return dataclasses.replace(masking, blank=blank, separator=separator)
 
 
 def _refuse(masking: MaskingConfig, keys: Sequence[str], reason: str) -> None:

@@ -9,7 +9,7 @@ import optax
 import scipy.special
 from jaxtyping import Array, Float
 
-from jaxuda.data.batches.examples import LABEL, Examples
+from jaxuda.data.batches.examples import LABEL, Examples, mix_of
 from jaxuda.methods.task import Task
 from jaxuda.models.classifiers import ENCODERS, HEADS, Ensemble, init_perceptron, perceptron
 from jaxuda.models.peft import Params
@@ -104,7 +104,8 @@ def mdda(task: Task) -> Plan:
         for i, source in enumerate(task.sources)
     ]
     model = dataclasses.replace(task.head_model, ensemble=ensemble)
-    return Trained(model, params, {"mdda": {"sources": sources}})
+    mixes = [mix_of(x.outputs["target"].scores.argmax(axis=1), len(task.labels)) for x in adapted]
+    return Trained(model, params, {"mdda": {"sources": sources}}, earlier_mixes=mixes)
 
 
 def _adapt(task: Task, index: int, source: Examples, pretrained: Result) -> Stage:

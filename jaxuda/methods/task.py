@@ -55,6 +55,7 @@ class Task:
     held_out: tuple[Domain, ...] = ()  # Source rows to check a model on, and never to train on.
     withheld_texts: tuple[Text, ...] = ()  # The sources' rows beyond `data.shots`.
     built: dict[Hashable, Any] = field(default_factory=dict, repr=False)  # For a whole sweep.
+    emits_sentinels: Callable[[], bool] = field(default=lambda: True, repr=False)
 
     start_params = StartParams()
 
@@ -123,7 +124,9 @@ class Task:
         return self._shared(
             ("language", strings, masking, ranked_by),
             lambda: self.batches_of(
-                language_corpus(strings, self.model, self.codec, masking, self.source)
+                language_corpus(
+                    strings, self.model, self.codec, masking, self.source, self.emits_sentinels
+                )
             ),
         )
 

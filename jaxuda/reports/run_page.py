@@ -9,6 +9,7 @@ import numpy as np
 
 from jaxuda.data.domains import Text, in_reading_order, parts
 from jaxuda.evaluation.calibration import LEAST_ROWS
+from jaxuda.evaluation.drift import describe_drift
 from jaxuda.evaluation.metrics import is_near_chance
 from jaxuda.reports.embedding_map import Points
 from jaxuda.reports.measured import with_measured
@@ -43,6 +44,7 @@ def run_page(
         notes=notes,
         warnings=[x for x in metrics["data"]["warnings"] if x not in notes],
         described=_described,
+        describe_drift=describe_drift,
         config=config,
         reasons=record.choices["reasons"] if record.choices else [],
         metrics=metrics,

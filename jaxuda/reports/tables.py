@@ -13,7 +13,7 @@ METRIC_NAMES = {"accuracy": "accuracy", "f1": "F1", "macro_f1": "macro-F1"}
 UPPER_BOUND = "† An upper bound: it was trained or chosen with the target's labels."
 TARGET_LABELS = "‡ It trained on some labelled target rows, which count in no score."
 
-_SCORES = SOURCE, TARGET, "precision", "recall"
+_SCORES = SOURCE, TARGET, "precision", "recall", "average_precision"
 _NONE = "-"
 
 
@@ -36,7 +36,8 @@ def sheets(board: Scoreboard) -> list[Sheet]:
 def _summary(board: Scoreboard) -> Sheet:
     scores = [score for score in _SCORES if board.has(score) or score == TARGET]
     compared = {arm: board.comparison(arm) for arm in board.arms}
-    header = ["Method", *(x.capitalize() if x in _SCORES[:2] else f"Target {x}" for x in scores)]
+    named = (x.capitalize() if x in _SCORES[:2] else f"Target {x}" for x in scores)
+    header = ["Method", *(x.replace("_", " ") for x in named)]
     rows = []
     for arm in board.arms:
         cells = (_cell(board.spread(arm, x), board.runs(arm) * (x == TARGET)) for x in scores)

@@ -1,6 +1,7 @@
-"""From a config's runs to their plans, in a group for each backbone. It loads no weights."""
+"""From a config's runs to their plans, in a group for each backbone."""
 
 import dataclasses
+import functools
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
@@ -50,21 +51,33 @@ def plan_groups(
     backbone_of: Callable[[Run], Backbone],
     platform: str,
     dry_run: bool = False,
+    emits_sentinels: Callable[[Backbone], bool] = lambda backbone: True,
 ) -> list[Group]:
-    """Builds every run's first stages, so that a mistake in any shows before one trains."""
+    """Builds every run's first stages, so that a mistake in any shows before one trains.
+
+    No weights are loaded, except by `emits_sentinels`, which is asked only if a T5 masks words.
+    """
     alike: dict[Hashable, list[Run]] = defaultdict(list)
     for run in runs:
         find_method(run.config.method)
         if run.config.report.embedding_map and not dry_run:
             check_installed()
         alike[backbone_key(run.config.model)].append(run)
-    return [
-        _group(backbone_of(same[0]), same, inputs, platform, dry_run) for same in alike.values()
-    ]
+    groups = []
+    for same in alike.values():
+        backbone = backbone_of(same[0])
+        emits = functools.cache(functools.partial(emits_sentinels, backbone))
+        groups.append(_group(backbone, same, inputs, platform, dry_run, emits))
+    return groups
 
 
 def _group(
-    backbone: Backbone, runs: Sequence[Run], inputs: Inputs, platform: str, dry_run: bool
+    backbone: Backbone,
+    runs: Sequence[Run],
+    inputs: Inputs,
+    platform: str,
+    dry_run: bool,
+    emits_sentinels: Callable[[], bool],
 ) -> Group:
     codecs: dict[object, Codec] = {}
     built: dict[Hashable, Any] = {}
@@ -82,7 +95,7 @@ def _group(
         if config.method in UPPER_BOUNDS:
             problem = UPPER_BOUNDS[config.method](problem)
         given = problem.sources, problem.target_texts, codec, model, config, index
-        whole = Task(*given, problem.source_tests, built=built)
+        whole = Task(*given, problem.source_tests, built=built, emits_sentinels=emits_sentinels)
         tasks = _tasks_for(whole, problem)
         labelled = pool([source for task in tasks for source in task.sources])
         rankings = {str(words): ranking(words, labelled) for words in config.masking.at_inference}

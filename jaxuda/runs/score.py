@@ -14,7 +14,8 @@ from jaxuda.data.files.target_labels import write_target_labels
 from jaxuda.data.problem import Problem
 from jaxuda.data.text.word_ranking import blank_words
 from jaxuda.evaluation.calibration import fit_temperature, probabilities
-from jaxuda.evaluation.metrics import classification_scores, is_near_chance
+from jaxuda.evaluation.drift import describe_drift, drift
+from jaxuda.evaluation.metrics import classification_scores, is_near_chance, ranking_scores
 from jaxuda.evaluation.predictions import WRITERS, predictions_table
 from jaxuda.models.backbone import Backbone
 from jaxuda.reports.embedding_map import Points, draw_map, lay_out
@@ -46,6 +47,8 @@ def score(predictor: Predictor, domain: Domain, positive: str | None, progress: 
     vectors, logits = predictor.infer(domain.texts, progress, vectors=is_small)
     predicted = [predictor.labels[index] for index in logits.argmax(axis=1)]
     scores = classification_scores(domain.labels, predicted, predictor.labels, positive)
+    if scores and positive is not None and len(predictor.labels) == 2:
+        scores |= ranking_scores(domain.labels, logits, predictor.labels, positive)
 
     rows = np.random.default_rng(0).permutation(len(domain))[:_MAPPED_ROWS]
     sample = domain.take(rows)
@@ -86,6 +89,10 @@ def finish(
             "labels, then try more steps, or another learning rate, seed or model.",
             planned.run.folder,
         )
+    # The texts of `data.test` are not those that the earlier stages saw.
+    earlier = () if config.data.test else done[best].trained.earlier_mixes
+    if drifted := drift(earlier, target.logits.argmax(axis=1), codec.labels):
+        logger.warning("The model in %s %s", planned.run.folder, describe_drift(drifted))
     truth = label_indices(problem.source_test.labels, codec.labels)
     predictor.temperature = done[best].trained.temperature or fit_temperature(source.logits, truth)
     masked = masked_scores(predictor, problem, planned, positive)
@@ -108,6 +115,7 @@ def finish(
         "f1_of": positive,
         **{side: s.scores for side, s in (("source", source), ("target", target)) if s.scores},
         **choice,
+        **({"drift": drifted} if drifted else {}),
         **({"masked": masked} if masked else {}),
         **({"curve": curve} if (curve := kept_curve(each[best], done[best].trained.stage)) else {}),
         **(details := done[best].trained.details),

@@ -206,6 +206,7 @@ def _entries(one: _Found, metric: str) -> Iterator[Entry]:
         if positive := metric == "f1" and TARGET in found and found[TARGET]["f1_of"]:
             own = found[TARGET]["labels"][positive]
             scores |= {"precision": own["precision"], "recall": own["recall"]}
+            scores |= {k: x for k, x in found[TARGET].items() if k == "average_precision"}
         arm = Arm(run.variant, settings, is_upper_bound(config), recipe, words, fixed, labelled)
         percent = {name: 100 * score for name, score in scores.items()}
         curve: dict[int, dict[str, float]] = {}

@@ -24,6 +24,7 @@ from jaxuda.system.run_files import Record
 from jaxuda.system.storage import write_json
 from jaxuda.system.workers import Workers
 from jaxuda.training.engine import Engine, Finished
+from jaxuda.training.sentinels import emits_sentinels
 from jaxuda.training.sharding import job_mesh, worker_count
 from jaxuda.training.sizing import scoring_memory
 
@@ -42,7 +43,11 @@ def train_runs(
         files = inputs.backbones.find(run.config.model.name, records[run.folder].model_revision)
         return abstract_backbone(files, run.config.model, device.platform)
 
-    groups, failures = plan_groups(runs, inputs, backbone_of, device.platform), []
+    def emits(backbone: Backbone) -> bool:
+        files = inputs.backbones.find(backbone.name, backbone.revision)
+        return emits_sentinels(inputs.backbones.load(backbone, files, mesh), mesh)
+
+    groups, failures = plan_groups(runs, inputs, backbone_of, device.platform, False, emits), []
     for group in groups:
         name = (group.owners[0][0] if group.owners else group.trained[0]).run.config.model.name
         files = inputs.backbones.find(name, group.backbone.revision)

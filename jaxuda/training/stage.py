@@ -1,7 +1,7 @@
 """A stage: one stretch of training, described as a value, and the model as its loss sees it."""
 
 import itertools
-from collections.abc import Callable, Generator, Mapping
+from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
@@ -210,6 +210,8 @@ class Trained:
     stage: str | None = None
     # For its probabilities. None is the one that fits the held-out source rows.
     temperature: float | None = None
+    # The shares of the classes that earlier stages gave the target. Ending far away is warned of.
+    earlier_mixes: Sequence[np.ndarray] = ()
 
 
 # A method: it yields stages that can train side by side, and is sent their results in order.

@@ -1,7 +1,8 @@
 import numpy as np
+import pytest
 from sklearn.metrics import balanced_accuracy_score
 
-from jaxuda.evaluation.metrics import classification_scores, is_near_chance
+from jaxuda.evaluation.metrics import classification_scores, is_near_chance, ranking_scores
 
 
 def test_scores_on_a_worked_case_skip_unlabelled_rows():
@@ -35,3 +36,12 @@ def test_near_chance_follows_scikit_learns_adjusted_balanced_accuracy():
 def test_few_rows_or_one_class_are_no_evidence_of_chance():
     for truth, near in ("ab" * 10, True), ("ab" * 9, False), ("b" * 20, False):
         assert is_near_chance(classification_scores(truth, "a" * len(truth), ["a", "b"])) == near
+
+
+def test_average_precision_on_a_worked_case_whatever_the_threshold():
+    truth, margins = ["a", "b", "", "a", "b"], np.array([3, 2, 9, 1, -np.inf])
+    for threshold in (0, 5):
+        logits = np.stack([margins - threshold, np.zeros(5)], axis=1)
+        found = ranking_scores(truth, logits, ["a", "b"], "a")
+        assert found == {"average_precision": pytest.approx((1 + 2 / 3) / 2)}
+    assert ranking_scores(["b"] * 5, logits, ["a", "b"], "a") == {}

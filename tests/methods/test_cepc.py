@@ -313,3 +313,47 @@ def test_a_run_killed_in_the_grid_repeats_no_finished_stage(bert_folder, tmp_pat
         "launch.py", "predict", "--workdir", broken, "--input", tmp_path / "garden.csv"
     )
     assert predicted.stdout == (whole / "predictions.csv").read_text()
+
+
+@pytest.mark.parametrize(
+    ("recipe", "teachers", "stored"),
+    [("paper", "", False), ("paper", "stored", True), ("released", "live", False)],
+)
+def test_the_kind_of_teacher_changes_nothing_else_of_a_recipe(bert, recipe, teachers, stored):
+    sources = tuple(Domain(name, ("a", "b"), ("0", "1")) for name in "xy")
+    keys = {"cepc.recipe": recipe, "cepc.teachers": teachers, "cepc.given_lambdas": [1]}
+    config = freeze(keys | {"method": "cepc", "cepc.use_cost": False})
+    model, codec = build_classifier(bert, config, ["0", "1"])
+    plan = cepc(Task(sources, ("c", "d"), codec, model, config))
+    outputs = dict.fromkeys(("source", "target"), Inferred(np.eye(2), np.eye(2)))
+    [final] = plan.send([Result("", read_outputs=outputs.copy) for _ in next(plan)])
+    assert final.options.recipe == dataclasses.replace(RECIPES[recipe], hard_labels=stored)
+
+
+def drifting(model, batches, options, progress):
+    _, logits = model.every_head(batches["target"])
+    return sum(-jax.nn.log_softmax(x)[:, 0].mean() for x in logits), {}
+
+
+@pytest.mark.slow
+def test_a_last_stage_that_gives_one_class_is_warned_of(adapt, tmp_path, monkeypatch, caplog):
+    keys = {"cepc.given_lambdas": [0.01], "cepc.use_cost": False}
+    assert "drift" not in adapt("cepc", keys).metrics
+
+    monkeypatch.setattr(cepc_plan, "cepc_loss", drifting)
+    found = adapt("cepc", keys, workdir=tmp_path).metrics["drift"]
+    assert found == {"label": "up", "earlier": pytest.approx(0.5, abs=0.15), "final": 0}
+    assert "may have drifted" in caplog.text
+    assert "may have drifted" in (tmp_path / "report.html").read_text()
+
+
+@pytest.mark.slow
+def test_the_control_is_the_vote_of_each_sources_own_model(adapt):
+    swapped = {"good": "down", "bad": "up"}
+    sources = [domain("kitchen", CUES), domain("concert", swapped), domain("the", swapped)]
+    texts = [text for text, _ in domain("garden", CUES)]
+    keys = {"data.holdout": 0}
+    each = [adapt("source_only", keys, sources=[one]).predict(texts) for one in sources]
+    voted = adapt("source_vote", keys, sources=sources).predict(texts)
+    assert list(each[0]) != list(voted)
+    assert list(voted) == [max(votes, key=votes.count) for votes in zip(*each, strict=True)]

@@ -23,7 +23,7 @@ BACKBONES = {
     "gpt2 head": ("gpt2_folder", "head"),
 }
 ONLY = dict.fromkeys(("feuda", "feuda_joint", "task_vectors", "udalm"), "prompt")
-ONLY |= dict.fromkeys(("m3sda", "mdda", "cepc", "linear_probe"), "head")
+ONLY |= dict.fromkeys(("m3sda", "mdda", "cepc", "source_vote", "linear_probe"), "head")
 HALF = {"mmd", "coral", "jan", "wasserstein"}  # Four in a row, so each tuning meets bfloat16.
 QUICK = {("feuda", "gpt2"), ("dann", "bert")}
 # With those, they have each method that no other test trains, and each backbone.

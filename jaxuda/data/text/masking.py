@@ -165,8 +165,7 @@ def _markers(
     ids = tokenizer.ids(literal)
     if not ids or tokenizer.unknown in ids:
         raise UsageError(
-            f"This model's tokenizer cannot spell masking.{key}={literal!r}. Choose another "
-            "string, or leave it empty for T5's sentinels."
+            f"This model's tokenizer cannot spell masking.{key}={literal!r}. Choose another string."
         )
     return np.tile(ids, (count, 1))
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxuda.data.batches.examples import mix_of
 from jaxuda.errors import UsageError
 from jaxuda.methods.cepc.lambdas import alignment, pseudo_labels, select_lambdas
 from jaxuda.methods.cepc.objective import RECIPES, Pairing, cepc_loss
@@ -29,6 +30,8 @@ def shared_encoders(lambdas: Sequence[float]) -> Sequence[int]:
 def cepc(task: Task, assign: Callable[[Sequence[float]], Sequence[int]] = shared_encoders) -> Plan:
     config = task.config.cepc
     recipe = RECIPES[config.recipe]
+    if config.teachers:
+        recipe = dataclasses.replace(recipe, hard_labels=config.teachers == "stored")
     if not (config.use_cost or config.use_capacity):
         raise UsageError(
             "With cepc.use_cost and cepc.use_capacity both off, nothing chooses the teachers. "
@@ -66,7 +69,9 @@ def cepc(task: Task, assign: Callable[[Sequence[float]], Sequence[int]] = shared
     if recipe.majority:  # The medium heads have done their work.
         model = dataclasses.replace(model, ensemble=Ensemble(encoders, majority=True))
         params = params | {HEADS: {str(i): params[HEADS][str(i)] for i in range(len(encoders))}}
-    return Trained(model, params, {"cepc": _details(task, lambdas, encoders, routing)})
+    mixes = [mix_of(labels, len(task.labels)) for labels in stored]
+    details = {"cepc": _details(task, lambdas, encoders, routing)}
+    return Trained(model, params, details, earlier_mixes=mixes)
 
 
 def costliest_cepc(task: Task) -> Plan:

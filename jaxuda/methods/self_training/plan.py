@@ -154,6 +154,8 @@ def adjusted(task: Task, model: Scored, teacher: Scored, mixes: Mixes) -> Traine
         offsets=tuple(offsets.tolist()),
         details={"self_training": about | {"cautious": mixes.is_cautious}},
         temperature=no_surer(model.target + offsets, teacher, mixes) if config.cautious else None,
+        # With the teacher's offsets, which move its mix on purpose.
+        earlier_mixes=[mix_of((teacher.target + mixes.offsets(teacher)).argmax(1), len(offsets))],
     )
 
 

@@ -51,7 +51,8 @@ _FOR_ITS_OWN_MODEL = {"train.learning_rate": 3e-4, "train.warmup": 0.1}
 # The sentence encoders have no head for masked language modelling.
 _MASKED = {"model.name": "distilbert/distilbert-base-uncased", "model.head": "linear"}
 _BY_METHOD = {"jan": _ENCODER, "udalm": _ENCODER | _MASKED | {"train.warmup": 0.1}}
-_BY_METHOD |= dict.fromkeys(("cepc", "m3sda", "mdda"), _ENCODER | {"model.classifier": "head"})
+_SEVERAL_SOURCES = "cepc", "m3sda", "mdda", "source_vote"
+_BY_METHOD |= dict.fromkeys(_SEVERAL_SOURCES, _ENCODER | {"model.classifier": "head"})
 
 
 def with_presets(settings: Any) -> dict[str, Any]:
