@@ -17,7 +17,7 @@ from sklearn.metrics import f1_score
 
 import jaxuda
 from benchmarks.domains import POSITIVE, REPORTED, domains
-from jaxuda.data.domains import Domain
+from jaxuda.data.domains import Domain, text_key
 from jaxuda.evaluation.significance import compare
 from jaxuda.system import run_files
 from jaxuda.system.allocator import keep_freed_memory
@@ -60,7 +60,7 @@ def measure(name: str, seed: int, folder: Path) -> dict[str, Any]:
         run = f"{method}_labelled"
         runs[run] = adapt(own / run, start_from=runs[method], **labels)
 
-    rest = ~pd.Series(target.texts).isin(sample.texts).to_numpy()
+    rest = ~pd.Series(map(text_key, target.texts)).isin(map(text_key, sample.texts)).to_numpy()
     found = {"target": name, "seed": seed, "steps": steps}
     found["model"] = run_files.read_record(auto).model_name
     for run, place in runs.items():

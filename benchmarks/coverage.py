@@ -7,7 +7,7 @@ sample. A score's truth is that of the model which trained on the sample, on the
 """
 
 import argparse
-from collections import defaultdict
+from collections import Counter, defaultdict
 
 import numpy as np
 import pandas as pd
@@ -21,6 +21,7 @@ from jaxuda.methods.linear_probe import even_rows, fit_probe
 from jaxuda.methods.target_labels.cross_fitting import Answers, Evidence
 from jaxuda.methods.target_labels.learners import refit_probe
 
+_TARGETS = "fever", "stroke,rare", "cough,viral", "alberta_floods"
 _SOURCE_ROWS, _LABELLED_ROWS, _FOLDS = 1000, 100, 5
 
 
@@ -41,9 +42,8 @@ def coverage(name: str, samples: int) -> dict[str, float]:
     for seed in range(samples):
         rows = np.random.default_rng(seed).permutation(len(target))[:_LABELLED_ROWS]
         rest = np.flatnonzero(~texts.isin(texts[rows]))
-        every, unscored = np.ones(len(rows), bool), len(target) - len(rows) - len(rest)
-        earlier = Answers(before[rows], before[rest])
-        evidence = Evidence([*texts[rows]], truth[rows], every, earlier, unscored)
+        every, earlier = np.ones(len(rows), bool), Answers(before[rows], before[rest])
+        evidence = Evidence([*texts[rows]], truth[rows], every, earlier, 0, Counter(texts))
         folds = evidence.folds(_FOLDS)
         kept = [rows, *(rows[~fold] for fold in folds)]
         probes = (refit_probe(theirs, labels, vectors[x], truth[x], len(classes)) for x in kept)
@@ -69,7 +69,7 @@ def coverage(name: str, samples: int) -> dict[str, float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("targets", nargs="*", default=["fever", "stroke,rare", "alberta_floods"])
+    parser.add_argument("targets", nargs="*", default=_TARGETS)
     parser.add_argument("--samples", type=int, default=300)
     flags = parser.parse_args()
     found = {target: coverage(target, flags.samples) for target in flags.targets}

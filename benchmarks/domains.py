@@ -24,7 +24,10 @@ _TWEETS = {
 
 
 def domains(target: str) -> tuple[list[Domain], Domain]:
-    """With the suffix ",rare" or ",common", a third of the source's positives, or three times."""
+    """With the suffix ",rare" or ",common", a third of the source's positives, or three times.
+
+    With ",viral", a tenth of the target is copies of one positive text.
+    """
     name, _, resampling = target.partition(",")
     if name in _TWEETS:
         keys: dict[str, object] = {"data.benchmark": _TWEETS[name], "data.target": name}
@@ -35,7 +38,9 @@ def domains(target: str) -> tuple[list[Domain], Domain]:
         keys |= {"data.target": folder / f"{name}.csv", "data.label_map": {"Not labeled": None}}
     problem = load_problem(freeze(keys | {"data.holdout": 0}))
     rows = problem.target_test.labelled()
-    if resampling:
+    if resampling == "viral":
+        rows = rows.take([*range(len(rows)), *[rows.labels.index(POSITIVE)] * (len(rows) // 9)])
+    elif resampling:
         usual = np.mean(np.array(pool(problem.sources).labels) == POSITIVE)
         rows = _resampled(rows, float(usual * {"rare": 1 / 3, "common": 3}[resampling]))
     chosen = np.random.default_rng(0).permutation(len(rows))[:_TARGET_ROWS]

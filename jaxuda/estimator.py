@@ -56,7 +56,11 @@ class AdaptiveClassifier(ClassifierMixin, BaseEstimator):
 
     def fit(self, X: Any, y: Any, target: Any = None, target_labels: Any = None) -> Self:
         """`X` are the source's texts and `y` their labels. The rest is as for `jaxuda.adapt`."""
-        labels = column_or_1d(y, warn=True)
+        # scikit-learn would make floats of pandas' nullable integers and booleans.
+        is_nullable = isinstance(y, pd.Series) and pd.api.types.is_extension_array_dtype(y)
+        labels = column_or_1d(y.astype(object) if is_nullable else y, warn=True)
+        if labels.dtype == object:
+            labels = pd.Series(labels).infer_objects().to_numpy()
         if pd.isna(labels).any():
             raise UsageError("Every text needs a label, but y has a missing value.")
         check_classification_targets(labels)

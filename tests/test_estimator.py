@@ -71,3 +71,12 @@ def test_a_search_over_a_pipeline_keeps_the_target_whole(estimator, monkeypatch)
 def test_labels_that_it_would_misread_are_refused(estimator, labels, cause):
     with pytest.raises(ValueError, match=cause):
         estimator.fit(["good", "bad"], labels)
+
+
+@pytest.mark.parametrize(
+    ("classes", "dtype"), [((10, 9), "Int64"), ((True, False), "boolean"), ((10, 9), object)]
+)
+def test_pandas_labels_keep_their_kind(estimator, classes, dtype):
+    texts, labels = source(*classes)
+    predicted = estimator.fit(texts, pd.Series(labels.tolist(), dtype=dtype)).predict(texts)
+    assert (estimator.classes_.tolist(), predicted.dtype) == (sorted(classes), labels.dtype)

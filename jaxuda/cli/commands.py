@@ -74,8 +74,9 @@ def _train(experiment: Experiment, is_dry: bool) -> None:
         )
     else:
         print(output.summary(runs))
-        for text in (measurements.estimate_text(run) for run in runs if "target_labels" in run):
-            print(text, end="\n" * bool(text))
+    for run in runs:
+        if "target_labels" in run and (text := measurements.estimate_text(run, len(runs) > 1)):
+            print(text)
     logger.info("The predictions, metrics and trained model are in %s", workdir)
     if config.is_sweep:
         logger.info("The tables and plots are in %s", workdir / run_files.REPORT)

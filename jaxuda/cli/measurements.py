@@ -34,15 +34,17 @@ def audit_text(found: Mapping[str, Any]) -> str:
     )
 
 
-def estimate_text(run: Mapping[str, Any]) -> str:
+def estimate_text(run: Mapping[str, Any], of_several: bool = False) -> str:
     """Of a run that trained on target labels."""
     given = run["target_labels"]
+    settings = [run["pair"], f"seed {run['seed']}", *(f"{k}={x}" for k, x in run["swept"].items())]
+    name = run["variant"] + f" ({', '.join(settings)})" * of_several
     if not (found := given.get("estimate")):
         if "target" in run:
             return ""
-        return f"How good {run['variant']} is on the target is not known: {given['no_estimate']}."
+        return f"How good {name} is on the target is not known: {given['no_estimate']}."
     return (
-        f"{run['variant']}, cross-fitted on {found['rows']} random rows, with 95% intervals: "
+        f"{name}, cross-fitted on {found['rows']} random rows, with 95% intervals: "
         f"accuracy {_span(found['accuracy'])}, {_f1_name(found)} {_span(found['f1'])}."
     )
 

@@ -22,6 +22,11 @@ def from_parts(pieces: Sequence[str]) -> Text:
     return pieces[0] if len(pieces) == 1 else tuple(pieces)
 
 
+def text_key(text: Text) -> str:
+    """Equal for copies of a text, whatever their case and spacing."""
+    return " ".join(joined(text).casefold().split())
+
+
 def joined(text: Text) -> str:
     return text if isinstance(text, str) else " ".join(text)
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxuda.data.domains import UNLABELLED, Domain, Text, in_reading_order, pool
+from jaxuda.data.domains import UNLABELLED, Domain, Text, in_reading_order, pool, text_key
 from jaxuda.errors import unknown
 from jaxuda.system.fingerprint import fingerprint
 
@@ -35,6 +35,7 @@ class Problem:
     columns: tuple[str, ...] = ("text",)  # Of the parts of each text.
     notes: tuple[str, ...] = ()  # What was assumed or skipped in reading it.
     target_labels: tuple[LabelledRow, ...] = ()
+    whole_test: Domain | None = None  # `target_test` before those took their rows out of it.
 
     def with_test(self, test: Domain) -> "Problem":
         """Scored on `test`, in place of the target's own rows."""
@@ -43,11 +44,11 @@ class Problem:
 
     def with_target_labels(self, rows: Sequence[LabelledRow]) -> "Problem":
         """No copy of their texts is scored any longer."""
-        given, test = {row.text for row in rows}, self.target_test
+        given, test = {text_key(row.text) for row in rows}, self.target_test
         labels = zip(test.texts, test.labels, strict=True)
-        unseen = tuple(UNLABELLED if text in given else label for text, label in labels)
-        test = dataclasses.replace(test, labels=unseen)
-        return dataclasses.replace(self, target_test=test, target_labels=tuple(rows))
+        unseen = tuple(UNLABELLED if text_key(text) in given else label for text, label in labels)
+        rest = dataclasses.replace(test, labels=unseen)
+        return dataclasses.replace(self, target_test=rest, target_labels=(*rows,), whole_test=test)
 
     @cached_property
     def labels(self) -> tuple[str, ...]:
@@ -77,7 +78,7 @@ class Problem:
             "source_rows": pool([*self.sources, self.source_test]).checksum(),
             "target_texts": Domain("", self.target_texts, labels).checksum(),
             "scored_target_texts": Domain("", self.target_test.texts, ()).checksum(),
-            "scored_target_rows": self.target_test.checksum(),
+            "scored_target_rows": (self.whole_test or self.target_test).checksum(),
             **({TARGET_LABELS: fingerprint(self.target_labels)} if self.target_labels else {}),
         }
 

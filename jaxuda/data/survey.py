@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from jaxuda.data.batches.examples import label_indices
-from jaxuda.data.domains import Domain, Text, in_reading_order, joined, parts, pool
+from jaxuda.data.domains import Domain, Text, in_reading_order, parts, pool, text_key
 from jaxuda.data.problem import Problem
 from jaxuda.data.text.codecs import Codec, PromptCodec
 
@@ -134,6 +134,6 @@ def _keys(texts: Sequence[Text]) -> np.ndarray:
     def key(text: Text) -> int:
         if not isinstance(text, str) and not all(map(str.strip, parts(text))):
             return _EMPTY
-        return hash(" ".join(joined(text).casefold().split()))
+        return hash(text_key(text))
 
     return np.fromiter(map(key, texts), np.int64, len(texts))

@@ -1,5 +1,6 @@
 """95% intervals for scores on a random sample of rows. Classes are indices here."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -38,14 +39,20 @@ def f1(truth: Classes, predicted: Classes, classes: int, positive: int | None) -
 
 
 def shares(
-    truth: Classes, predicted: Classes, others: Classes, classes: int, unscored: int = 0
+    truth: Classes,
+    predicted: Classes,
+    others: Classes,
+    classes: int,
+    unscored: int = 0,
+    known: Sequence[int] | Classes = (),
 ) -> list[Estimate]:
     """Each class's share, by prediction-powered inference (Angelopoulos et al. 2023).
 
-    The population is the sample, the rows for which the model predicted `others`, and `unscored`
-    more. The sample tells how often the class occurs among the rows that are predicted as it,
-    and among the rest. That is the estimator with its best weight for hard labels. Its interval
-    is Bayesian, because the normal one fails on a class with a handful of rows.
+    The sample is of itself, the rows for which the model predicted `others`, and `unscored` more.
+    The population also has rows whose labels are `known`. The sample tells how often the class
+    occurs among the rows that are predicted as it, and among the rest. That is the estimator with
+    its best weight for hard labels. Its interval is Bayesian, because the normal one fails on a
+    class with a handful of rows.
     """
     rng, found = np.random.default_rng(0), []
     total, hit_rate = len(truth) + len(others) + unscored, float(np.mean(truth == predicted))
@@ -63,8 +70,11 @@ def shares(
         # The prior alone would rule out that a class which the sample lacks does not occur.
         low, high = np.quantile(counts, [_TAIL, 1 - _TAIL]) * [real.any(), 1]
         found.append([value, low, high])
-    values, lows, highs = np.array(found).T / total
-    values /= values.sum()
+    values, lows, highs = np.array(found).T
+    given = np.bincount(np.array(known, int), minlength=classes)
+    values, lows, highs = (
+        (x + given) / (total + len(known)) for x in (values * total / values.sum(), lows, highs)
+    )
     ends = np.minimum(lows, values), np.maximum(highs, values)
     return [Estimate(*one) for one in np.stack([values, *ends], axis=1).tolist()]
 

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from jaxuda.data.batches.examples import mix_of
 from jaxuda.evaluation import intervals
 from jaxuda.evaluation.intervals import Classes, Estimate
 
@@ -22,10 +21,15 @@ def measure(
     shares: Sequence[Estimate],
     labels: Sequence[str],
     positive: int | None,
+    weights: Float[np.ndarray, "rows"] | None = None,
 ) -> dict[str, Any]:
-    """From the model's answers for the sample, and for the target. docs/checking.md has more."""
+    """From the model's answers for the sample, and for the target. docs/checking.md has more.
+
+    `weights` say how many of the target's rows each row of `target` stands for.
+    """
     predicted, classes = sampled.argmax(axis=1), len(labels)
-    predicted_shares = mix_of(target.argmax(axis=1), classes).tolist()
+    counts = np.bincount(target.argmax(axis=1), weights, classes)
+    predicted_shares = (counts / counts.sum()).tolist()
 
     def accuracy(rows: np.ndarray) -> dict[str, float] | None:
         return intervals.accuracy(truth[rows], predicted[rows])._asdict() if rows.any() else None
@@ -50,7 +54,7 @@ def measure(
         "thresholds": [
             {
                 "threshold": threshold,
-                "coverage": float(np.mean(target.max(axis=1) >= threshold)),
+                "coverage": float(np.average(target.max(axis=1) >= threshold, weights=weights)),
                 "accuracy": accuracy(sampled.max(axis=1) >= threshold),
             }
             for threshold in THRESHOLDS

@@ -5,7 +5,7 @@ import io
 import re
 from collections.abc import Sequence
 
-from jaxuda.data.files.sheets import COLUMNS
+from jaxuda.data.files.sheets import CHOICES, COLUMNS
 from jaxuda.evaluation.predictions import no_formula
 
 _LONGEST_CELL = 32_000  # Excel holds 32,767 characters.
@@ -28,7 +28,7 @@ def _workbook(rows: Rows, labels: Sequence[str]) -> bytes:
     from openpyxl.worksheet.datavalidation import DataValidation
 
     book = openpyxl.Workbook()
-    sheet, choices = book.active, book.create_sheet("choices")
+    sheet, choices = book.active, book.create_sheet(CHOICES)
     sheet.title, sheet.freeze_panes, choices.sheet_state = "sample", "A2", "hidden"
     tables = (sheet, [COLUMNS, *((*row, "") for row in rows)]), (choices, [(x,) for x in labels])
     for page, lines in tables:
@@ -37,9 +37,9 @@ def _workbook(rows: Rows, labels: Sequence[str]) -> bytes:
                 cell = page.cell(row, column, _NOT_XML.sub(" ", text)[:_LONGEST_CELL])
                 cell.data_type, cell.number_format = "s", "@"  # Text, even if it starts with "=".
                 cell.alignment = Alignment(wrap_text=True, vertical="top")
-    for letter, width in zip("ABC", (14, 100, 24), strict=True):
+    for letter, width in zip("ABC", (20, 100, 24), strict=True):
         sheet.column_dimensions[letter].width = width
-    menu = DataValidation("list", f"choices!$A$1:$A${len(labels)}", showErrorMessage=True)
+    menu = DataValidation("list", f"{CHOICES}!$A$1:$A${len(labels)}", showErrorMessage=True)
     menu.add(f"C2:C{len(rows) + 1}")
     sheet.add_data_validation(menu)
     book.save(file := io.BytesIO())

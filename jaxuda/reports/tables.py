@@ -11,7 +11,7 @@ from jaxuda.reports.selection import selections
 
 METRIC_NAMES = {"accuracy": "accuracy", "f1": "F1", "macro_f1": "macro-F1"}
 UPPER_BOUND = "† An upper bound: it was trained or chosen with the target's labels."
-TARGET_LABELS = "‡ It trained on some labelled target rows, which count in no score."
+TARGET_LABELS = "‡ It trained on some labelled target rows, so its score is on the other rows only."
 
 _SCORES = SOURCE, TARGET, "precision", "recall", "average_precision"
 _NONE = "-"

@@ -35,7 +35,11 @@ class _Predictions(NamedTuple):
     positive: str | None
     probabilities: Probabilities
     target: str  # The checksum of the texts that it predicted.
-    trained_rows: list[int]  # Those whose texts it trained on, with a label.
+    trained: dict[int, str]  # The rows whose texts it trained on, with their labels.
+
+    @property
+    def positive_index(self) -> int | None:
+        return None if self.positive is None else self.labels.index(self.positive)
 
 
 def write_sample(folder: Path, output: Path, rows: int, seed: int, target: Any = None) -> int:
@@ -45,13 +49,12 @@ def write_sample(folder: Path, output: Path, rows: int, seed: int, target: Any =
         raise UsageError(f"{output} exists, and may hold someone's labels. Name a new file.")
     texts = _target_texts(run, target)
     order = np.random.default_rng(abs(seed)).permutation(len(texts))
-    if not len(order := order[~np.isin(order, run.trained_rows)]):
+    if not len(order := order[~np.isin(order, [*run.trained])]):
         raise UsageError(f"{folder} trained on every row of its target, so none can measure it.")
-    if run.trained_rows:
-        logger.warning(
-            "The sample leaves out %d rows that trained the model.", len(run.trained_rows)
-        )
-    lines = [(row_id(run.target, x), "\n\n".join(parts(texts[x]))) for x in order[:rows].tolist()]
+    if run.trained:
+        logger.warning("The sample leaves out %d rows that trained the model.", len(run.trained))
+    drawn = enumerate(order[:rows].tolist(), start=1)
+    lines = [(row_id(run.target, x, turn), "\n\n".join(parts(texts[x]))) for turn, x in drawn]
     write_whole(output, write(lines, in_reading_order(run.labels)))
     return len(lines)
 
@@ -62,43 +65,46 @@ def score_sample(folder: Path, sheet: Any, rival: Path | None = None) -> dict[st
     runs = [run, *([_read_predictions(rival)] if rival else [])]
     if (runs[-1].target, runs[-1].labels) != (run.target, run.labels):
         raise UsageError(f"{rival} has another target or other labels than {folder}.")
-    trained = {row for one in runs for row in one.trained_rows}
-    labels, left_out = _unseen_labels(run, sheet, trained)
-    rows, truth = np.array([*labels]), label_indices([*labels.values()], run.labels)
-    positive = None if run.positive is None else run.labels.index(run.positive)
-    if positive is None:
-        _warn_of_rare(truth, run.labels)
-
-    others = np.setdiff1d(np.arange(len(run.probabilities)), [*trained, *labels])
-    found: dict[str, Any] = {"rows": len(rows), "left_out": left_out, "f1_of": run.positive}
-    found["runs"] = []
-    for one in runs:
-        sampled, rest = one.probabilities[rows], one.probabilities[others]
-        shares = intervals.shares(truth, sampled.argmax(1), rest.argmax(1), len(run.labels))
-        measured = measure(truth, sampled, np.r_[sampled, rest], shares, run.labels, positive)
-        found["runs"].append({"folder": str(one.folder)} | measured)
-    if rival:
-        found |= _comparison(truth, rows, runs, positive)
-    _keep(folder, found["runs"][0] | {"left_out": left_out})
-    return found
-
-
-def _unseen_labels(run: _Predictions, sheet: Any, trained: set[int]) -> tuple[dict[int, str], int]:
-    """By row, and how many more the sheet has."""
     table = as_table(sheet, "The sheet", COLUMNS, ReadOptions(COLUMNS))
-    labels, skipped = read_sheet(table, run.target, len(run.probabilities), run.labels)
-    if not (unseen := {row: label for row, label in labels.items() if row not in trained}):
+    given, skipped = read_sheet(table, run.target, len(run.probabilities), run.labels)
+    trained = {row: label for one in runs for row, label in one.trained.items()}
+    if not (labels := {row: label for row, label in given.items() if row not in trained}):
         raise UsageError(
             f"Every labelled row of {table.name} trained the model, so they cannot measure it. "
             "Label a new sample, which audit --output writes."
         )
-    if left_out := len(labels) - len(unseen):
+    if left_out := len(given) - len(labels):
         logger.warning("%d labelled rows are left out, as they trained the model.", left_out)
     if skipped:
         logger.warning(
             "%d rows were skipped. If those are the hard ones, the scores are too high.", skipped
         )
-    return unseen, left_out
+    rows, truth = np.array([*labels]), label_indices([*labels.values()], run.labels)
+    if run.positive_index is None:
+        _warn_of_rare(truth, run.labels)
+
+    found: dict[str, Any] = {"rows": len(rows), "left_out": left_out, "f1_of": run.positive}
+    found["runs"] = [_measured(one, given, trained) for one in runs]
+    if rival:
+        found |= _comparison(truth, rows, runs, run.positive_index)
+    own = _measured(run, given, run.trained) if rival else found["runs"][0]
+    _keep(folder, own | {"left_out": len(given) - own["rows"], "skipped": skipped})
+    return found
+
+
+def _measured(
+    run: _Predictions, given: Mapping[int, str], trained: Mapping[int, str]
+) -> dict[str, Any]:
+    """Rows that trained a model count in no score, and in the shares with their known labels."""
+    rows = [row for row in given if row not in trained]
+    truth = label_indices([given[row] for row in rows], run.labels)
+    known = label_indices([given.get(*one) for one in trained.items()], run.labels)
+    every = run.probabilities
+    sampled, others = every[rows], np.delete(every, [*rows, *trained], axis=0)
+    predicted = sampled.argmax(axis=1), others.argmax(axis=1)
+    shares = intervals.shares(truth, *predicted, len(run.labels), known=known)
+    found = measure(truth, sampled, every, shares, run.labels, run.positive_index)
+    return {"folder": str(run.folder)} | found
 
 
 def _warn_of_rare(truth: np.ndarray, labels: Sequence[str]) -> None:
@@ -148,7 +154,8 @@ def _read_predictions(folder: Path) -> _Predictions:
     with path.open("rb") as file:
         table = pd.read_csv(file, keep_default_na=False).sort_values("row").filter(regex="^p_")
     labels = [column.removeprefix("p_") for column in table]
-    target, trained = record.checksums["scored_target_texts"], metrics.get("trained_rows", [])
+    target = record.checksums["scored_target_texts"]
+    trained = dict(zip(*(metrics.get(f"trained_{x}", ()) for x in ("rows", "labels")), strict=True))
     return _Predictions(folder, labels, metrics["f1_of"], table.to_numpy(), target, trained)
 
 

@@ -8,6 +8,7 @@ from typing import Any
 from jaxuda.config.schema import Config, DataConfig
 from jaxuda.data.loading import find_benchmark, load_problem
 from jaxuda.data.problem import Problem
+from jaxuda.errors import UsageError
 from jaxuda.training.backbones import Backbones
 
 # Keys that apply to data once it has been read.
@@ -29,5 +30,14 @@ class Inputs:
         key = repr(data), config.prompt.template, config.start_from, config.target_labels.random
         if key not in self._problems:
             given = self._tables, self._benchmark, self._label_tables
-            self._problems[key] = load_problem(config, *given)
+            try:
+                self._problems[key] = load_problem(config, *given)
+            except UsageError as error:
+                places = *config.data.source, config.data.target
+                if config.start_from and str(error) in (f"{x} does not exist." for x in places):
+                    hint = (
+                        f"Give the data of {config.start_from} again, with --source and --target."
+                    )
+                    raise UsageError(f"{error} {hint}") from error
+                raise
         return self._problems[key]

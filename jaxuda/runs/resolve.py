@@ -117,9 +117,11 @@ def _begun(
     config: Config, given: Collection[str], workdir: Path
 ) -> tuple[Config, Choices | None] | None:
     """As its own folder has it or, in a new one, as the run that it starts from does."""
+    if config.start_from:
+        start_from.check_apart(as_folder(config.start_from), workdir)
     if (resumed := _resumed(config, given, workdir)) or not config.start_from:
         return resumed
-    hosts.on_first(start_from.check_apart, earlier := as_folder(config.start_from), workdir)
+    hosts.on_first(start_from.check_finished, earlier := as_folder(config.start_from))
     own = [*start_from.OWN_KEYS, *(key for key in KEYS if key.startswith("sweep."))]
     return _resumed(config, {*given, *own}, earlier)
 

@@ -9,7 +9,7 @@ import numpy as np
 from jax.sharding import Mesh
 
 from jaxuda.data.batches.examples import label_indices
-from jaxuda.data.domains import Domain
+from jaxuda.data.domains import Domain, text_key
 from jaxuda.data.files.target_labels import write_target_labels
 from jaxuda.data.problem import Problem
 from jaxuda.data.text.word_ranking import blank_words
@@ -126,7 +126,7 @@ def finish(
         "devices": {"kind": mesh.devices.flat[0].device_kind, "count": mesh.size},
         "seconds": sum(stage.get(part, 0) for stage in stages for part in parts),
         "stages": stages,
-        **({"trained_rows": rows} if (rows := _trained_rows(planned, best)) else {}),
+        **_trained_rows(planned, best),
     }
     hosts.on_first(_write_results, planned, record, predictor.metrics, source, target)
     predictor.write(run.folder)
@@ -149,11 +149,14 @@ def complete(planned: RunPlan, backbone: Backbone, mesh: Mesh, record: Record) -
     hosts.on_first(_write_results, planned, record, metrics, source, target)
 
 
-def _trained_rows(planned: RunPlan, task: int) -> list[int]:
-    """The rows of predictions.csv whose texts trained the model, with a label."""
-    problem = planned.problem
-    seen = {*planned.tasks[task].source.texts, *(row.text for row in problem.target_labels)}
-    return [row for row, text in enumerate(problem.target_test.texts) if text in seen]
+def _trained_rows(planned: RunPlan, task: int) -> dict[str, list[Any]]:
+    """The rows of predictions.csv whose texts trained the model, and with which labels."""
+    problem, source = planned.problem, planned.tasks[task].source
+    seen = dict(zip(map(text_key, source.texts), source.labels, strict=True))
+    seen |= {text_key(row.text): row.label for row in problem.target_labels}
+    keys = enumerate(map(text_key, problem.target_test.texts))
+    found = {row: seen[key] for row, key in keys if key in seen}
+    return {"trained_rows": [*found], "trained_labels": [*found.values()]} if found else {}
 
 
 def _with_one_source(problem: Problem, index: int) -> Problem:

@@ -16,8 +16,11 @@ logger = logging.getLogger(__name__)
 OWN_KEYS = "start_from", "data.target_labels", "target_labels.random"
 
 
-def check_apart(earlier: Path, workdir: Path) -> None:
+def check_finished(earlier: Path) -> None:
     run_files.read_finished(earlier)
+
+
+def check_apart(earlier: Path, workdir: Path) -> None:
     old, new = (x if is_remote(x) else x.resolve() for x in (earlier, workdir))
     if f"{new}/".startswith(f"{old}/"):
         raise UsageError(f"start_from leaves {earlier} as it is. Give a workdir outside it.")

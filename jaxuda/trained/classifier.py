@@ -40,7 +40,7 @@ class Classifier:
         return decide(self.predict_proba(texts), self.labels, threshold)
 
     def predict_proba(self, texts: Any, *, progress: bool = False) -> np.ndarray:
-        """A row for each text and a column for each of `labels`, calibrated on the source."""
+        """A row for each text and a column for each of `labels`. They are calibrated."""
         if isinstance(texts, str) and not _names_a_file(texts):
             raise UsageError(f"There is no file {texts[:80]!r}. For one text, pass it in a list.")
         return self._predictor.probabilities(texts, progress)

@@ -194,3 +194,71 @@ def test_what_cannot_be_taken_up_is_refused_before_training(place, tiny_folder, 
         assert (status, cause in errors) == (2, True), errors
     assert not (tmp_path / "config.json").exists()
     assert contents(place / "first") == before
+
+
+def test_the_result_exports_with_its_estimate(second, tmp_path):
+    second.export(tmp_path / "export")
+    accuracy = second.metrics["target_labels"]["estimate"]["accuracy"]["value"]
+    assert f"as {accuracy:.3f}, with a 95% interval" in (tmp_path / "export/README.md").read_text()
+
+
+def test_a_report_compares_a_run_before_and_after_labels(place, second):
+    assert len(read_board(place / "first", place / "second").pairs) == 1
+
+
+def test_skipped_rows_are_counted_however_the_sheet_is_sorted(place, tmp_path):
+    sheet = pd.read_csv(place / "sheet.csv")
+    picked = sheet.assign(label=sheet.label.where(sheet.label == "up"))
+    for table, is_random in ((sheet.sort_values("text"), True), (picked.dropna(), False)):
+        assert {x.is_random for x in read(place, table, tmp_path).target_labels} == {is_random}
+    jaxuda.audit(run := shutil.copytree(place / "first", tmp_path / "first"), picked.dropna())
+    assert "rows of the sample were skipped" in (run / "report.html").read_text()
+
+
+def test_a_folder_of_sheets_and_ids_of_the_first_release_are_read(place, tmp_path):
+    sheet = pd.read_csv(place / "sheet.csv")
+    expected = read(place, sheet, tmp_path).target_labels
+    old = sheet.assign(id=sheet.id.str.rpartition("-")[0])
+    assert read(place, old, tmp_path).target_labels == expected
+    (folder := tmp_path / "sheets").mkdir()
+    sheet[:15].to_csv(folder / "a.csv", index=False)
+    sheet[15:].to_csv(folder / "b.csv", index=False)
+    assert read(place, sheet, tmp_path, **{"data.target_labels": folder}).target_labels == expected
+
+
+def test_a_test_file_keeps_the_sheet_and_the_earlier_labels(place, second, tmp_path):
+    TARGET[:9].assign(text=TARGET.text + " too").to_csv(tmp_path / "test.csv", index=False)
+    sheet, keys = pd.read_csv(place / "sheet.csv"), {"data.test": tmp_path / "test.csv"}
+    expected = read(place, sheet, tmp_path).target_labels
+    assert read(place, sheet, tmp_path, **keys).target_labels == expected
+    keys |= {"start_from": place / "second", "data.target_labels": []}
+    assert read(place, sheet, tmp_path, **keys).target_labels == expected
+    picked = read(place, sheet, tmp_path, **keys, **{"target_labels.random": False})
+    assert not any(row.is_random for row in picked.target_labels)
+
+
+def test_a_copy_in_another_case_is_not_scored_and_takes_the_last_label(place, tmp_path):
+    text = TARGET.text[0]
+    table = pd.DataFrame({"text": [f"{text.upper()} ", text.title()], "label": ["up", "down"]})
+    found = read(place, table, tmp_path)
+    assert [row.label for row in found.target_labels] == ["down", "down"]
+    assert [label == "" for label in found.target_test.labels] == [*(TARGET.text == text)]
+
+
+@pytest.mark.parametrize("method", ["linear_probe", "source_only"])
+def test_labels_of_one_class_do_not_swamp_the_others(place, tmp_path, method):
+    target = pd.DataFrame(domain("garden", CUES, 300), columns=["text", "label"])
+    given = {"target": target, "method": method, "steps": 60}
+    before = improve(place, tmp_path / "before", None, **given).predict(target.text)
+    labels = target[target.label == "up"][:19]
+    after = improve(place, tmp_path / "after", labels, tmp_path / "before", **given)
+    assert (
+        np.mean(after.predict(target.text) == target.label) > np.mean(before == target.label) - 0.05
+    )
+
+    # Its audit cannot sample the picked rows, but their labels count in the shares.
+    jaxuda.audit(tmp_path / "after", output=tmp_path / "sheet.csv", rows=300, target=target)
+    sheet = pd.read_csv(tmp_path / "sheet.csv")
+    sheet["label"] = sheet.text.map(dict(target.to_numpy()))
+    found = jaxuda.audit(tmp_path / "after", sheet)["runs"][0]["labels"]["up"]["share"]
+    assert found["value"] == pytest.approx((target.label == "up").mean())

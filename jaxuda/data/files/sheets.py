@@ -1,8 +1,9 @@
 """Reads a filled audit sheet, whose ids tie its labels to the rows of one target."""
 
+import itertools
 import re
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from jaxuda.data.domains import in_reading_order
@@ -13,51 +14,67 @@ from jaxuda.errors import UsageError, nearest
 
 ID, TEXT, LABEL = COLUMNS = "id", "text", "label"
 
-_ID = re.compile(r"r(\d{1,18})-[0-9a-f]{5}")
+CHOICES = "choices"  # A workbook's hidden sheet, for its menu of labels.
+
+# The row, check digits, and the turn at which it was drawn. The ids of 0.1.0 lack the last.
+_ID = re.compile(r"(r(\d{1,18})-[0-9a-f]{5})(?:-(\d{1,9}))?")
 
 
 class Sheet(NamedTuple):
     labels: dict[int, str]  # By the target's row, in the sheet's order.
-    skipped: int  # The empty rows above the last one that is filled.
+    skipped: int  # The rows with no label that were drawn before the last with one.
 
 
-def row_id(target: str, row: int) -> str:
+def row_id(target: str, row: int, turn: int = 0) -> str:
     """Check digits tie it to the target's checksum. Letters keep it from becoming a number."""
-    return f"r{row}-{zlib.crc32(f'{target} {row}'.encode()) % 2**20:05x}"
+    return f"r{row}-{zlib.crc32(f'{target} {row}'.encode()) % 2**20:05x}" + f"-{turn}" * bool(turn)
+
+
+def _ids(table: Table) -> Iterator[re.Match[str]]:
+    for file in table.each:
+        cells = file.columns[column] if (column := named(file, ID)) else ()
+        yield from filter(None, (_ID.fullmatch(x.strip()) for x in cells if isinstance(x, str)))
 
 
 def is_sheet(table: Table) -> bool:
-    column = named(table, ID)
-    cells = table.columns[column] if column else ()
-    return any(isinstance(cell, str) and _ID.fullmatch(cell.strip()) for cell in cells)
+    return any(_ids(table))
+
+
+def is_of(table: Table, target: str) -> bool:
+    return any(found[1] == row_id(target, int(found[2])) for found in _ids(table))
 
 
 def read_sheet(table: Table, target: str, rows: int, classes: Sequence[str]) -> Sheet:
     """`target` is the checksum of the target's texts, of which there are `rows`."""
+    labels: dict[int, str] = {}
+    turns = set()
+    for file in table.each:
+        for place, name, label in _filled(file):
+            found = _ID.fullmatch(name)
+            where = f"{file.name}, data row {place}"
+            if not found or (row := int(found[2])) >= rows or row_id(target, row) != found[1]:
+                raise UsageError(
+                    f"{where}: the id {name!r} is no row of this run's target. The sheet is of "
+                    "another target, or its ids were changed."
+                )
+            if row in labels:
+                raise UsageError(f"{where}: the id {name!r} comes twice.")
+            labels[row] = _class_of(label, classes, where)
+            turns.add(int(found[3] or place))
+    if not labels:
+        raise UsageError(f"{table.name} has no labels yet. Fill in its column {LABEL!r}.")
+    return Sheet(labels, max(turns) - len(turns))
+
+
+def _filled(table: Table) -> list[tuple[int, str, str]]:
+    """The place, id and label of each row that has a label."""
     columns = [named(table, name) for name in (ID, LABEL)]
     if not all(columns):
         raise UsageError(
             f"{table.name} needs the columns {ID} and {LABEL}, as audit --output wrote them."
         )
     ids, given = ([cell.strip() for cell in cells_of(table, str(column))] for column in columns)
-    labels: dict[int, str] = {}
-    for place, (name, label) in enumerate(zip(ids, given, strict=True), start=1):
-        if not label:
-            continue
-        row = int(found[1]) if (found := _ID.fullmatch(name)) else rows
-        where = f"{table.name}, data row {place}"
-        if row >= rows or row_id(target, row) != name:
-            raise UsageError(
-                f"{where}: the id {name!r} is no row of this run's target. The sheet is of "
-                "another target, or its ids were changed."
-            )
-        if row in labels:
-            raise UsageError(f"{where}: the id {name!r} comes twice.")
-        labels[row] = _class_of(label, classes, where)
-    if not labels:
-        raise UsageError(f"{table.name} has no labels yet. Fill in its column {LABEL!r}.")
-    last = max(place for place, label in enumerate(given, start=1) if label)
-    return Sheet(labels, sum(map(bool, ids[:last])) - len(labels))
+    return [row for row in zip(itertools.count(1), ids, given) if row[2]]
 
 
 def _class_of(label: str, classes: Sequence[str], where: str) -> str:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from jaxuda.config.schema import Config
-from jaxuda.data.domains import from_parts, parts
+from jaxuda.data.domains import Domain, Text, from_parts, parts, text_key
 from jaxuda.data.files import sheets
 from jaxuda.data.files.columns import named
 from jaxuda.data.files.reading import ReadOptions
@@ -27,12 +27,21 @@ def with_target_labels(
     """Those of `start_from` come first. `tables` has, by name, the ones that are in memory."""
     notes: list[str] = []
     rows = _of_run(as_folder(config.start_from), problem, notes) if config.start_from else []
+    if (stated := config.target_labels.random) is not None and not config.data.target_labels:
+        rows = [row._replace(is_random=stated) for row in rows]
     for name in config.data.target_labels:
         given = _of_table(tables.get(name, name), name, problem, config, columns, notes)
         # A later label corrects an earlier one, and leaves a random row random.
-        texts, drawn = {row.text for row in given}, {row.text for row in rows if row.is_random}
-        rows = [row for row in rows if row.text not in texts]
-        rows += [row._replace(is_random=row.is_random or row.text in drawn) for row in given]
+        last = {text_key(row.text): row.label for row in given}
+        if changed := sum(row.label != last[text_key(row.text)] for row in given):
+            notes.append(f"{name}: {changed} rows take the label of a later copy of their text.")
+        drawn = {text_key(row.text) for row in rows if row.is_random}
+        rows = [row for row in rows if text_key(row.text) not in last]
+        rows += [
+            LabelledRow(row.text, last[key := text_key(row.text)], row.is_random or key in drawn)
+            for row in given
+        ]
+        notes.append(f"{name}: {len(given)} labelled rows train the model, and are not scored.")
     problem = dataclasses.replace(problem, notes=(*problem.notes, *notes))
     return problem.with_target_labels(rows) if rows else problem
 
@@ -43,16 +52,28 @@ def write_target_labels(folder: Path, problem: Problem) -> None:
     write_json(folder / run_files.TARGET_LABELS, {"rows": rows})
 
 
+def _targets(problem: Problem) -> dict[str, tuple[Text, ...]]:
+    """By checksum, the texts that a sheet can be of. A run may gain `data.test` after its audit."""
+    sides = problem.target_test.texts, problem.target_texts
+    return {Domain("", texts, ()).checksum(): texts for texts in sides}
+
+
 def _of_run(folder: Path, problem: Problem, notes: list[str]) -> list[LabelledRow]:
     if not (folder / run_files.CONFIG).exists():  # It may be gone once its work is taken up.
         return []
     checksums = run_files.read_record(folder).checksums
     if TARGET_LABELS not in checksums:
         return []
-    if checksums["scored_target_texts"] != problem.checksums["scored_target_texts"]:
+    is_same = checksums["target_texts"] == problem.checksums["target_texts"]
+    if not is_same and checksums["scored_target_texts"] not in _targets(problem):
         notes.append(f"{folder} has another target, so its target labels are not used.")
         return []
     if (found := integrity.json_object(path := folder / run_files.TARGET_LABELS, "rows")) is None:
+        if not run_files.stages_of(folder).exists() and not path.exists():
+            raise UsageError(
+                f"{folder} lacks the target labels that its model trained on, as a folder that "
+                "Classifier.save wrote does. Start from the run's own folder."
+            )
         raise integrity.damaged(path)
     rows = [LabelledRow(from_parts(x["text"]), x["label"], x["is_random"]) for x in found["rows"]]
     if strangers := {row.label for row in rows} - set(problem.labels):
@@ -81,7 +102,7 @@ def _of_table(
     if not any(named(file, data.target_text_column) for file in table.each):
         data = dataclasses.replace(data, target_text_column="")
     reader = DomainReader(data, columns, [table])
-    whole = reader.target(table, problem.labels)
+    whole = reader.target(table, problem.labels, may_be_hidden=False)
     if not len(found := whole.labelled()):
         raise UsageError(
             f"{name} has no labels in a column {data.label_column!r}. "
@@ -90,8 +111,8 @@ def _of_table(
     notes += reader.reading_notes
     if len(found) < len(whole):
         notes.append(f"{name}: {len(whole) - len(found)} rows with no label are not used.")
-    known = {*problem.target_texts, *problem.target_test.texts}
-    if others := sum(text not in known for text in found.texts):
+    known = {*map(text_key, problem.target_texts + problem.target_test.texts)}
+    if others := sum(text_key(text) not in known for text in found.texts):
         notes.append(f"{name}: {others} of {len(found)} labelled texts are not in the target.")
     return [LabelledRow(*row, bool(stated)) for row in zip(found.texts, found.labels, strict=True)]
 
@@ -99,15 +120,15 @@ def _of_table(
 def _of_sheet(
     table: Table, problem: Problem, stated: bool | None, notes: list[str]
 ) -> list[LabelledRow]:
-    texts, target = problem.target_test.texts, problem.checksums["scored_target_texts"]
+    target, texts = max(_targets(problem).items(), key=lambda one: sheets.is_of(table, one[0]))
     labels, skipped = sheets.read_sheet(table, target, len(texts), problem.labels)
     is_random = skipped <= _MOST_SKIPPED * (skipped + len(labels)) if stated is None else stated
-    notes += table.notes
+    notes += [note for note in table.notes if repr(sheets.CHOICES) not in note]
     if skipped and stated is None:
         outcome = (
             "If those are the hard ones, the estimated scores are too high."
             if is_random
-            else "So the rest do not count as a random sample. If the sheet was only sorted, "
+            else "So the rest do not count as a random sample. If they are one, "
             "set target_labels.random=true."
         )
         notes.append(f"{table.name}: {skipped} rows were skipped. {outcome}")

@@ -134,10 +134,10 @@ class DomainReader:
             self._notes.append(f"{table.name}: the texts are read from the column {usual!r}.")
         return usual
 
-    def target(self, table: Table, classes: Sequence[str]) -> Domain:
-        """It needs no labels: any that it has only score the predictions."""
+    def target(self, table: Table, classes: Sequence[str], may_be_hidden: bool = True) -> Domain:
+        """It needs no labels. Those that `may_be_hidden` count as none if all of them are -1."""
         self._notes += table.notes
-        each = [self._target_file(file, classes) for file in table.each]
+        each = [self._target_file(file, classes, may_be_hidden) for file in table.each]
         # A place in a file with no header says nothing of the next file.
         self.columns = self._wanted if each[0][1][0].isdigit() else each[0][1]
         return dataclasses.replace(pool([domain for domain, _ in each]), name=table.name)
@@ -154,7 +154,9 @@ class DomainReader:
             )
         return test
 
-    def _target_file(self, table: Table, classes: Sequence[str]) -> tuple[Domain, tuple[str, ...]]:
+    def _target_file(
+        self, table: Table, classes: Sequence[str], may_be_hidden: bool
+    ) -> tuple[Domain, tuple[str, ...]]:
         config, notes = self._config, self._notes
         own = config.target_text_column
         if own and not named(table, own) and any(named(file, own) for file in self._files):
@@ -175,7 +177,8 @@ class DomainReader:
         if table.by_folder and not known.keys() & keys.values():
             notes.append(f"{table.name} is not scored: no folder is named for a class.")
             return Domain(table.name, texts, (UNLABELLED,) * len(texts)), columns
-        if _NO_LABEL not in known or set(keys.values()) <= {_NO_LABEL, UNLABELLED}:
+        is_hidden = may_be_hidden and set(keys.values()) <= {_NO_LABEL, UNLABELLED}
+        if _NO_LABEL not in known or is_hidden:
             known[_NO_LABEL] = UNLABELLED
         known[UNLABELLED] = UNLABELLED
         if strangers := {label for label, key in keys.items() if key not in known}:

@@ -1,7 +1,8 @@
 """What labelled target rows correct in a model, and what they say of it. Only array work."""
 
 import itertools
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -10,16 +11,18 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from jaxuda.data.batches.examples import mix_of
-from jaxuda.data.domains import Text
 from jaxuda.evaluation import intervals
 from jaxuda.evaluation.calibration import fit_temperature, matching_temperature, probabilities
 from jaxuda.evaluation.measurement import measure
 from jaxuda.methods.self_training.class_mix import Scores, offsets_for
+from jaxuda.methods.self_training.plan import pseudo_labels
 
 Mask = Bool[np.ndarray, "labelled"]
 
 FEWEST_RANDOM = 20  # Rows, to correct a mix or to estimate a score.
+FULL_CLASS = 10  # Rows. A class with fewer is drawn less, or they would only be memorised.
 
+_SUREST = 0.6  # Of each class's rows, as in self-training.
 _OWN_ERROR = 0.4  # The standard error of a share that a model predicts, relative to that share.
 
 
@@ -37,14 +40,21 @@ class Answers(NamedTuple):
 class Evidence:
     """The labels, and the answers of a model that has seen none of them."""
 
-    texts: Sequence[Text]
+    texts: Sequence[str]  # Keys, which are equal for copies.
     truth: Int[np.ndarray, "labelled"]
     is_random: Mask
     before: Answers
-    unscored: int  # The target's rows beyond those of `before`.
+    unscored: int  # The target's rows with no label beyond those of `before`.
+    in_target: Mapping[str, int]  # How often each of `texts` is.
 
     @cached_property
-    def _random_texts(self) -> list[Text]:
+    def _copies(self) -> Int[np.ndarray, "labelled"]:
+        """The target's rows that each stands for. The first row with a text has them all."""
+        left = dict(self.in_target)
+        return np.array([left.pop(text, 0) for text in self.texts])
+
+    @cached_property
+    def _random_texts(self) -> list[str]:
         return [*dict.fromkeys(itertools.compress(self.texts, self.is_random))]
 
     @property
@@ -62,11 +72,41 @@ class Evidence:
         fold_of = np.array([turns[x] % count if x in turns else -1 for x in self.texts])
         return [fold_of == fold for fold in range(min(count, len(distinct)))]
 
-    def shares(self, rows: Mask) -> list[intervals.Estimate]:
-        """From the random ones among those rows. No fit has seen them, so it needs no folds."""
-        used, (labelled, others) = rows & self.is_random, (x.argmax(axis=1) for x in self.before)
-        classes, others = self.before.labelled.shape[1], np.r_[others, labelled[~used]]
-        return intervals.shares(self.truth[used], labelled[used], others, classes, self.unscored)
+    def _like_the_rest(self, rows: Mask) -> Mask:
+        """The random rows whose text was drawn once. They stand for the texts that were not drawn.
+
+        That is Good and Turing's argument. A retweet that was drawn often says nothing of the rest.
+        """
+        used = rows & self.is_random
+        drawn = Counter(itertools.compress(self.texts, used))
+        once = used & np.array([drawn[text] == 1 for text in self.texts])
+        return once if once.any() else used
+
+    def shares(self, rows: Mask, whole: bool = False) -> list[intervals.Estimate]:
+        """Among the texts with no label or, if `whole`, in the target. It needs no folds."""
+        used = self._like_the_rest(rows)
+        labelled, others = (x.argmax(axis=1) for x in self.before)
+        known = self.truth.repeat((self._copies - used).clip(0) * whole)
+        classes = self.before.labelled.shape[1]
+        sample = self.truth[used], labelled[used]
+        return intervals.shares(*sample, others, classes, self.unscored, known)
+
+    def filler(self) -> Int[np.ndarray, "others"]:
+        """Pseudo-labels that give each class as many rows, and -1 for the rows that are not used.
+
+        From rows of one class, a model learns that all of the target has it. A random sample
+        with several classes needs none, as it corrects the mix afterwards.
+        """
+        others = self.before.others
+        found = np.full(len(others), -1)
+        if not len(others) or (self.can_estimate and len(np.unique(self.truth)) > 1):
+            return found
+        sure = pseudo_labels(others, _SUREST)
+        counts = np.bincount(self.truth, minlength=others.shape[1])
+        for label, lacking in enumerate(max(counts.max(), FULL_CLASS) - counts):
+            own = np.random.default_rng(0).permutation(np.flatnonzero(sure == label))
+            found[own[:lacking]] = label
+        return found
 
     def offsets(self, rows: Mask, after: Answers) -> Float[np.ndarray, "classes"]:
         """What moves a model that trained on those rows towards the mix that they show."""
@@ -106,6 +146,9 @@ class Evidence:
     ) -> dict[str, Any]:
         """What an audit would find of the model that trained on all rows."""
         sampled = probabilities(out_of_fold, temperature)
-        target = np.r_[sampled, probabilities(after.others, temperature)]
-        shares = self.shares(self.is_random)
-        return measure(self.truth[self.is_random], sampled, target, shares, labels, positive)
+        target = probabilities(np.r_[after.labelled, after.others], temperature)
+        others = len(after.others)
+        weights = np.r_[self._copies, np.full(others, 1 + self.unscored / max(others, 1))]
+        shares = self.shares(np.ones(len(self.truth), bool), whole=True)
+        truth = self.truth[self.is_random]
+        return measure(truth, sampled, target, shares, labels, positive, weights)

@@ -10,7 +10,7 @@ from jaxuda.data.batches.sampling import class_balanced
 from jaxuda.data.domains import Text
 from jaxuda.methods.linear_probe import Labels, Probe, Vectors, encode_source, fit_probe
 from jaxuda.methods.self_training.sample import log_probabilities
-from jaxuda.methods.target_labels.cross_fitting import Answers, Mask
+from jaxuda.methods.target_labels.cross_fitting import FULL_CLASS, Answers, Mask
 from jaxuda.methods.task import Task
 from jaxuda.system.fingerprint import fingerprint
 from jaxuda.training.inference import Inferred
@@ -18,15 +18,16 @@ from jaxuda.training.stage import Plan, Result, Steps, Trained
 
 Texts = Mapping[str, Sequence[Text]]  # For each field of `Answers` that has any.
 
-_FULL_CLASS = 10  # Rows. A class with fewer is drawn less, or they would only be memorised.
 _MOST_WEIGHT = 0.5  # Of all labelled target rows in a probe.
 _FULL_SAMPLE = 100  # Rows. Fewer weigh less, in proportion.
 
 
 class Learner(NamedTuple):
     before: Answers
-    # From masks of the rows to train on: the model of the first, and the answers of each.
-    fit: Callable[[Sequence[Mask]], Steps[tuple[Trained, list[Answers]]]]
+    # From masks of the rows to train on, and pseudo-labels for some of the others: the model of
+    # the first mask, and the answers of each.
+    fit: Callable[[Sequence[Mask], Labels], Steps[tuple[Trained, list[Answers]]]]
+    offsets: tuple[float, ...] = ()  # Of the earlier model.
 
 
 def fine_tuner(task: Task, plan: Plan, texts: Texts, truth: Labels) -> Steps[Learner]:
@@ -44,20 +45,27 @@ def fine_tuner(task: Task, plan: Plan, texts: Texts, truth: Labels) -> Steps[Lea
         "outputs": texts,
     }
 
-    def fit(masks: Sequence[Mask]) -> Steps[tuple[Trained, list[Answers]]]:
-        stages = []
-        for fold, rows in enumerate(masks):
-            weights = np.r_[drawn, np.zeros(len(truth))] / 2
-            weights[len(source) :][rows] = class_balanced(truth[rows], _FULL_CLASS) / 2
-            every = [*task.source.texts, *texts["labelled"]]
-            stream = task.stream(every, np.r_[source, truth], rows=weights > 0, weights=weights)
+    def fit(masks: Sequence[Mask], filler: Labels) -> Steps[tuple[Trained, list[Answers]]]:
+        added = np.flatnonzero(filler >= 0)
+        every = [
+            *task.source.texts,
+            *texts["labelled"],
+            *(texts["others"][x] for x in added.tolist()),
+        ]
+        stages, labels = [], np.r_[truth, filler[added]]
+        for fold, mask in enumerate(masks):
+            rows = np.r_[mask, np.ones(len(added), bool)]
+            weights = np.r_[drawn, np.zeros(len(labels))] / 2
+            weights[len(source) :][rows] = class_balanced(labels[rows], FULL_CLASS) / 2
+            stream = task.stream(every, np.r_[source, labels], rows=weights > 0, weights=weights)
             name = f"target_labels_fold{fold}" if fold else "target_labels"
             stages.append(task.supervised(name, stream, keep_params=not fold, **fields))
         results = yield stages
         final = dataclasses.replace(task.trained(results[0]), details=trained.details)
         return final, [_answers(result.outputs) for result in results]
 
-    return Learner(_answers(scored.outputs).shifted(np.array(trained.offsets or 0.0)), fit)
+    before = _answers(scored.outputs).shifted(np.array(trained.offsets or 0.0))
+    return Learner(before, fit, trained.offsets)
 
 
 def prober(task: Task, texts: Texts, truth: Labels) -> Steps[Learner]:
@@ -68,12 +76,11 @@ def prober(task: Task, texts: Texts, truth: Labels) -> Steps[Learner]:
     labelled = outputs["labelled"].features
     others = outputs["others"].features if "others" in outputs else labelled[:0]
 
-    def fit(masks: Sequence[Mask]) -> Steps[tuple[Trained, list[Answers]]]:
+    def fit(masks: Sequence[Mask], filler: Labels) -> Steps[tuple[Trained, list[Answers]]]:
         yield from ()
-        probes = [
-            refit_probe(source, encoded.labels, labelled[rows], truth[rows], len(task.labels))
-            for rows in masks
-        ]
+        added = filler >= 0
+        each = ((np.r_[labelled[x], others[added]], np.r_[truth[x], filler[added]]) for x in masks)
+        probes = [refit_probe(source, encoded.labels, *own, len(task.labels)) for own in each]
         answers = [Answers(probe(labelled), probe(others)) for probe in probes]
         return encoded.trained(encoded.with_head(probes[0])), answers
 
@@ -87,9 +94,7 @@ def refit_probe(
     share = max(
         _MOST_WEIGHT * min(1, len(truth) / _FULL_SAMPLE), len(truth) / len(np.r_[labels, truth])
     )
-    weights = np.r_[
-        (1 - share) * class_balanced(labels), share * class_balanced(truth, _FULL_CLASS)
-    ]
+    weights = np.r_[(1 - share) * class_balanced(labels), share * class_balanced(truth, FULL_CLASS)]
     return fit_probe(np.r_[source, target], np.r_[labels, truth], classes, weights)
 
 
