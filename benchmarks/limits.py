@@ -16,11 +16,13 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.scale import measure
-from jaxuda.config.schema import KEYS
+from jaxuda.config.freeze import flatten
+from jaxuda.config.schema import KEYS, Config
 
+_DEFAULTS = flatten(Config())
 KEY_CASES: list[dict[str, Any]] = [
     *(
-        {key: [0.5] * 101 if facts.most == 100 else 10**9}
+        {key: [0.5] * 101 if isinstance(_DEFAULTS[key], tuple) else 10**9}
         for key, facts in KEYS.items()
         if facts.most
     ),

@@ -17,7 +17,7 @@ from jaxuda.commands.dry_run import plan_dry_run
 from jaxuda.config.files import SHIPPED, get_config
 from jaxuda.config.freeze import flatten, freeze
 from jaxuda.config.schema import ADDED_KEYS
-from jaxuda.methods import METHODS
+from jaxuda.methods import METHODS, lacks_head
 from jaxuda.system.run_files import FORMAT_VERSION
 from tests.support import tiny, tiny_bert, tiny_gpt2
 from tests.support.benchmarks import write_benchmarks
@@ -66,7 +66,8 @@ def every_method():
     """A config for each method, on each family that it runs on, as a folder of 0.1.0 reads."""
     shared = {"data.source": ["kitchen.csv", "more.csv"], "data.target": "concerts.csv"}
     shared |= ADDED_KEYS
-    heads, prompts = ("cepc", "m3sda", "mdda"), ("feuda", "feuda_joint", "task_vectors", "udalm")
+    heads = [name for name, method in METHODS.items() if method.lacks is lacks_head]
+    prompts = "feuda", "feuda_joint", "task_vectors", "udalm"
     configs = {
         f"{method} on {model}": shared | {"method": method, "model.name": model}
         for model, unfit in (("t5", heads), ("gpt2", heads), ("bert", prompts))
