@@ -168,4 +168,5 @@ def test_a_run_is_measured_and_taken_up_with_target_labels(stored, command):
     assert contents(stored / "auto") == before
     stages = [jaxuda.load(run, model="bert").metrics["stages"] for run in ("auto", "more")]
     then, now = ([stage["fingerprint"] for stage in own] for own in stages)
-    assert then == now[: len(then)]
+    # The stored round was drawn otherwise than 0.1.0 draws it. This is 0.1.0's own fingerprint.
+    assert now[:3] == [*then[:2], "c79c03be7d3d85182aa6"]

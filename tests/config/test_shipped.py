@@ -9,6 +9,7 @@ from jaxuda.commands.dry_run import plan_dry_run
 from jaxuda.config.files import SHIPPED
 from jaxuda.config.freeze import flatten, freeze, override
 from jaxuda.config.sweep import runs_of
+from jaxuda.runs.resolve import with_dtype
 from tests.support.processes import ROOT
 
 NAMES = sorted(p.relative_to(SHIPPED).with_suffix("").as_posix() for p in SHIPPED.rglob("*.py"))
@@ -39,7 +40,7 @@ def test_it_runs(name, shrink, tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", sorted(set(NAMES) - SAMPLE))
 def test_it_plans_every_stage(name, shrink):
-    config = freeze(shrink(flatten(jaxuda.get_config(name))))
+    config = with_dtype(freeze(shrink(flatten(jaxuda.get_config(name)))))
     asking = (runs for group in plan_dry_run(config, "cpu") for runs in group.needed_by.values())
     assert {run.folder for runs in asking for run in runs} == {x.folder for x in runs_of(config)}
 
