@@ -104,12 +104,13 @@ def _align(
     schedule: str = "fixed",
     scales: tuple[float, ...] = (),
     weight: float = 1.0,
+    unit: float = 1.0,
 ) -> Plan:
     """The arguments are the method's own choices, which the config's keys override."""
     name, config = task.config.method, task.config.alignment
     features, schedule = config.features or features, config.schedule or schedule
     scales = config.kernel_scales or scales
-    options = Alignment(divergence, task.weight(weight), scales, features=features)
+    options = Alignment(divergence, unit * task.weight(weight), scales, features=features)
     scores = features == "logits" or divergence == "joint_mmd"
     streams = {"source": task.labelled(scores=scores), "target": task.unlabelled(scores=scores)}
     [result] = yield [task.stage(name, _LOSSES[schedule], streams, options=options)]
@@ -125,9 +126,20 @@ def mmd(task: Task) -> Plan:
     return _align(task, "mmd", "layers", "trade_off", _FEUDA_SCALES, _DAN_WEIGHT if is_dan else 1.0)
 
 
+def coral_unit(task: Task) -> float:
+    """What a weight of 1 means on the documents' vectors. Both forms go as their fourth power.
+
+    On normalised vectors the gradient would be under a millionth of classification's. This makes
+    it about a quarter, as benchmarks/gradients.py shows.
+    """
+    return 1.0 if task.feature_scale == 1 else 10 * task.feature_scale**4
+
+
 def coral(task: Task) -> Plan:
     """Deep CORAL (Sun and Saenko 2016)."""
-    return _align(task, "quartic_coral" if task.config.alignment.quartic_coral else "coral")
+    config = task.config.alignment
+    unit = coral_unit(task) if config.features in ("", "vector") else 1.0
+    return _align(task, "quartic_coral" if config.quartic_coral else "coral", unit=unit)
 
 
 def jan(task: Task) -> Plan:

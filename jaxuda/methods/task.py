@@ -78,6 +78,11 @@ class Task:
         return self.model.config.width
 
     @property
+    def feature_scale(self) -> float:
+        """What a head multiplies the features by: the root of their width, if normalised."""
+        return self.model.pooling.scale(self.width) if isinstance(self.model, HeadModel) else 1.0
+
+    @property
     def source_texts(self) -> tuple[Text, ...]:
         return self.source.texts + self.withheld_texts
 

@@ -12,15 +12,16 @@ import pytest
 import jaxuda
 from jaxuda.config.freeze import freeze
 from jaxuda.data.domains import Domain
-from jaxuda.methods.alignment import Alignment
+from jaxuda.methods.alignment import Alignment, coral
 from jaxuda.methods.cepc import plan as cepc_plan
 from jaxuda.methods.cepc.lambdas import agreement, search
 from jaxuda.methods.cepc.objective import RECIPES, Pairing, cepc_loss
 from jaxuda.methods.cepc.plan import cepc
-from jaxuda.methods.cepc.routing import Routing, cost_terms
+from jaxuda.methods.cepc.routing import Routing, capacity_terms, cost_terms
 from jaxuda.methods.task import Task
 from jaxuda.models.assembly import build_classifier
-from jaxuda.models.classifiers import Ensemble
+from jaxuda.models.classifiers import Ensemble, Outputs
+from jaxuda.models.pooling import Pooling
 from jaxuda.models.pretrained.weight_files import load_params
 from jaxuda.training.inference import Inferred
 from jaxuda.training.stage import Forward, Result
@@ -357,3 +358,48 @@ def test_the_control_is_the_vote_of_each_sources_own_model(adapt):
     voted = adapt("source_vote", keys, sources=sources).predict(texts)
     assert list(each[0]) != list(voted)
     assert list(voted) == [max(votes, key=votes.count) for votes in zip(*each, strict=True)]
+
+
+@pytest.mark.parametrize("recipe", RECIPES)
+@pytest.mark.parametrize("normalise", [False, True])
+def test_coral_is_taken_at_the_scale_that_the_head_reads(bert, recipe, normalise):
+    sources = tuple(Domain(name, ("a", "b"), ("0", "1")) for name in "xy")
+    quartic = recipe == "released"
+    keys = {"cepc.recipe": recipe, "cepc.given_lambdas": 0.5}
+    config = freeze(keys | {"alignment.weight": 0.5, "alignment.quartic_coral": quartic})
+    model, codec = build_classifier(bert, config, ["0", "1"])
+    model = dataclasses.replace(model, pooling=Pooling("mean", normalise))
+    task = Task(sources, ("c", "d"), codec, model, config)
+    vectors = np.random.default_rng(0).normal(size=(2, 9, task.width))
+    expected = 0.5 * naive.coral(*vectors, quartic)
+    if normalise:
+        expected = 10 * 0.5 * naive.coral(*vectors * task.width**0.5, quartic)
+    for method in (cepc, coral):
+        sides = (Outputs(jax.numpy.asarray(x), None, None) for x in vectors)
+        assert next(method(task))[0].options.penalty(*sides, 0)[0] == pytest.approx(expected, 1e-4)
+
+
+def test_on_normalised_vectors_the_cost_does_not_drown_the_density_ratio():
+    rng, width = np.random.default_rng(0), 64
+    places = rng.normal(size=(2, width))
+
+    def unit(centres, spread):
+        vectors = centres + spread * rng.normal(size=centres.shape)
+        return Inferred(vectors / np.linalg.norm(vectors, axis=1, keepdims=True), None)
+
+    nearest = np.arange(100) % 2
+    target = unit(places[nearest], 1)
+    outputs = (
+        {"source": unit(np.tile(place, (100, 1)), spread), "target": target}
+        for place, spread in zip(places, (0.8, 1.2), strict=True)
+    )
+    results = [Result("", read_outputs=one.copy) for one in outputs]
+
+    def routing(scale):
+        return Routing(capacity_terms(results, scale), cost_terms(results, RECIPES["paper"], scale))
+
+    assert len(set(routing(1).teachers)) == 1
+    scaled = routing(width**0.5)
+    assert set(scaled.teachers) == {0, 1}
+    capacity, cost = (np.abs(terms[0] - terms[1]) for terms in scaled)
+    assert cost.max() < np.median(capacity) / 10

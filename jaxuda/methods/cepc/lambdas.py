@@ -10,7 +10,7 @@ from scipy.spatial.distance import jensenshannon
 from jaxuda.data.batches.examples import mix_of
 from jaxuda.errors import UsageError
 from jaxuda.evaluation.metrics import f1_score
-from jaxuda.methods.alignment import Alignment, aligned_loss
+from jaxuda.methods.alignment import Alignment, aligned_loss, coral_unit
 from jaxuda.methods.cepc.objective import RECIPES
 from jaxuda.methods.task import Task
 from jaxuda.training.stage import Result, Stage, Steps
@@ -57,7 +57,7 @@ def search(
 
 def alignment(task: Task, weight: float) -> Alignment:
     config = task.config.cepc
-    return Alignment(RECIPES[config.recipe].divergence, weight, ramp=config.ramp)
+    return Alignment(RECIPES[config.recipe].divergence, coral_unit(task) * weight, ramp=config.ramp)
 
 
 def pseudo_labels(result: Result) -> np.ndarray:

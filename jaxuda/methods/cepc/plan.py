@@ -47,9 +47,9 @@ def cepc(task: Task, assign: Callable[[Sequence[float]], Sequence[int]] = shared
     cost = capacity = np.zeros((len(lambdas), len(target)))
     if config.use_cost:
         alone = yield _alone(task)
-        cost = cost_terms(alone, recipe)
+        cost = cost_terms(alone, recipe, task.feature_scale)
     if config.use_capacity:
-        capacity = capacity_terms(aligned)
+        capacity = capacity_terms(aligned, task.feature_scale)
     routing = Routing(task.same_on_all_hosts(capacity), task.same_on_all_hosts(cost))
     taught = np.bincount(routing.teachers)
     if taught.max() > _NEARLY_ALL * len(target):

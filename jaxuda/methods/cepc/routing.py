@@ -27,18 +27,19 @@ class Routing(NamedTuple):
         return (self.capacity + self.cost).argmax(axis=0).astype(np.int32)
 
 
-def capacity_terms(aligned: Sequence[Result]) -> Terms:
+def capacity_terms(aligned: Sequence[Result], scale: float = 1.0) -> Terms:
     """Eq. 12, on the vectors of each source's model at its chosen λ."""
-    return np.array([log_density_ratio(*_vectors(result)) for result in aligned], np.float64)
+    return np.array([log_density_ratio(*_vectors(one, scale)) for one in aligned], np.float64)
 
 
-def cost_terms(alone: Sequence[Result], recipe: Recipe) -> Terms:
+def cost_terms(alone: Sequence[Result], recipe: Recipe, scale: float = 1.0) -> Terms:
     """The inverse of Eq. 11, on the vectors of each source's model without alignment."""
-    found = [transformation_cost(*_vectors(result), quartic=recipe.quartic) for result in alone]
+    found = [transformation_cost(*_vectors(one, scale), quartic=recipe.quartic) for one in alone]
     costs = np.maximum(np.array(found, np.float64), _LEAST_COST)
     return (costs.max() if recipe.relative_cost else 1) / costs
 
 
-def _vectors(result: Result) -> tuple[np.ndarray, np.ndarray]:
+def _vectors(result: Result, scale: float) -> tuple[np.ndarray, np.ndarray]:
+    """As the head reads them. On unit vectors, 1 over the cost would drown the density ratio."""
     outputs = result.outputs
-    return outputs["source"].features, outputs["target"].features
+    return scale * outputs["source"].features, scale * outputs["target"].features
