@@ -26,7 +26,7 @@ _TWEETS = {
 def domains(target: str) -> tuple[list[Domain], Domain]:
     """With the suffix ",rare" or ",common", a third of the source's positives, or three times.
 
-    With ",viral", a tenth of the target is copies of one positive text.
+    With ",even", half are positive. With ",viral", a tenth are copies of one positive text.
     """
     name, _, resampling = target.partition(",")
     if name in _TWEETS:
@@ -42,7 +42,8 @@ def domains(target: str) -> tuple[list[Domain], Domain]:
         rows = rows.take([*range(len(rows)), *[rows.labels.index(POSITIVE)] * (len(rows) // 9)])
     elif resampling:
         usual = np.mean(np.array(pool(problem.sources).labels) == POSITIVE)
-        rows = _resampled(rows, float(usual * {"rare": 1 / 3, "common": 3}[resampling]))
+        shares = {"rare": usual * (1 / 3), "common": usual * 3, "even": 0.5}
+        rows = _resampled(rows, float(shares[resampling]))
     chosen = np.random.default_rng(0).permutation(len(rows))[:_TARGET_ROWS]
     return [*problem.sources], rows.take(np.sort(chosen))
 

@@ -26,3 +26,16 @@ def test_cepc_trains_as_in_the_config_that_was_measured():
 )
 def test_another_model_keeps_its_usual_rate(keys):
     assert freeze(with_presets({"method": "cepc"} | keys)).train.learning_rate is None
+
+
+@pytest.mark.parametrize(
+    ("keys", "teachers"),
+    [
+        ({}, "stored"),
+        ({"cepc.teachers": "live"}, "live"),
+        ({"cepc.recipe": "paper"}, None),
+        ({"sweep.grid": {"cepc.recipe": ["paper", "released"]}}, None),
+    ],
+)
+def test_cepcs_teachers_are_stored_unless_a_recipe_is_asked_for(keys, teachers):
+    assert (freeze(with_presets({"method": "cepc"} | keys)).cepc.teachers or None) == teachers
