@@ -12,7 +12,7 @@ install-cuda: .venv-cuda/.installed
 install-tpu: .venv/libtpu/.installed
 
 demo: install
-	$(BIN)/python launch.py --config configs/quickstart.py
+	$(BIN)/python demo.py
 
 lint: install-dev
 	$(BIN)/ruff check .

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from jaxuda.estimator import AdaptiveClassifier
     from jaxuda.trained.classifier import Classifier
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "AdaptiveClassifier",
     "Classifier",

@@ -1,6 +1,7 @@
 """The docs' Python, run as printed but on the tiny model."""
 
 import re
+import runpy
 import shlex
 import shutil
 
@@ -11,6 +12,7 @@ import pytest
 import jaxuda
 from jaxuda.commands.dry_run import plan_dry_run
 from jaxuda.config.freeze import freeze
+from tests.support import tiny
 from tests.support.processes import ROOT
 
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
@@ -33,11 +35,15 @@ def test_the_pmap_example(tiny_folder):
     assert len(set(losses)) == 8  # Each device has its own dropout.
 
 
-def test_the_python_example(settings, files, tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    ("page", "source", "target"),
+    [("docs/api.md", "kitchen", "concerts"), ("README.md", "labelled", "unlabelled")],
+)
+def test_the_python_example(page, source, target, settings, files, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    shutil.copy(files[0], "kitchen.csv")
-    shutil.copy(files[1], "concerts.csv")
-    names = run_example("docs/api.md", {"workdir=": f"config={settings!r}, workdir="})
+    shutil.copy(files[0], f"{source}.csv")
+    shutil.copy(files[1], f"{target}.csv")
+    names = run_example(page, {"workdir=": f"config={settings!r}, workdir="})
     assert names["model"].labels == ["negative", "positive"]
 
 
@@ -58,9 +64,32 @@ def test_the_method_apis_plan(settings, tmp_path):
     assert len(group.stages[-1].streams["examples"].corpus) == 21
 
 
+@pytest.mark.slow
+def test_the_demo_prints_its_scores_and_where_the_report_is(
+    bert_folder, tmp_path, monkeypatch, capsys
+):
+    adapt, small = jaxuda.adapt, {"mesh.max_devices": 1, "target_labels.steps": 2}
+
+    def adapt_tiny(*tables, config=(), **named):
+        return adapt(*tables, model=bert_folder, steps=2, config=small | dict(config), **named)
+
+    monkeypatch.setattr(jaxuda, "adapt", adapt_tiny)
+    monkeypatch.chdir(tmp_path)
+    runpy.run_path(ROOT / "demo.py")["main"]()
+    printed, truth = capsys.readouterr().out, tiny.reviews("concerts").label
+    unseen = truth.index.difference(jaxuda.load("runs/demo/labelled").metrics["trained_rows"])
+    expected = [
+        f"{(pd.read_csv(f'runs/demo/{name}/predictions.csv').label == truth)[unseen].mean():.1%}"
+        for name in ("plain", "adapted", "labelled")
+    ]
+    assert (len(unseen), re.findall(r"(\S+%) \(standard", printed)) == (120, expected)
+    assert (tmp_path / re.search(r"Its report is (\S+html)", printed)[1]).exists()
+
+
 def test_no_page_has_python_that_is_not_run():
     pages = {page.stem for page in PAGES if "```python" in page.read_text()}
     assert pages == {
+        "README",
         "api",
         "architecture",
         "config",
