@@ -21,11 +21,12 @@ from jaxuda.system.allocator import keep_freed_memory
 from jaxuda.system.storage import read_json, write_json
 
 _ROWS = 600
-_KEYS = {"cepc.given_lambdas": [0.01, 0.001], "train.batch_size": 24, "train.progress": False}
+_KEYS = {"train.batch_size": 24, "train.progress": False}
+_CEPC = {"method": "cepc", "cepc.given_lambdas": [0.01, 0.001]}
 _VARIANTS = {
+    "stored": _CEPC | {"cepc.teachers": "stored"},
+    "live": _CEPC | {"cepc.teachers": "live"},
     "source_only": {"method": "source_only"},
-    "live": {"method": "cepc", "cepc.teachers": "live"},
-    "stored": {"method": "cepc", "cepc.teachers": "stored"},
 }
 
 
@@ -39,7 +40,7 @@ def measure(name: str, seed: int, folder: Path) -> dict[str, Any]:
     tables, keys = [*map(_table, sources[:2])], _KEYS | {"data.positive_label": POSITIVE}
     found: dict[str, Any] = {"target": name, "seed": seed}
     earlier = None
-    for variant, own in reversed(_VARIANTS.items()):  # The first has the defaults of the others.
+    for variant, own in _VARIANTS.items():  # The later ones take the first one's model and keys.
         given = {"config": keys | own, "start_from": earlier, "steps": 60, "seed": seed}
         model = jaxuda.adapt(tables, _table(target), workdir=folder / variant, **given)
         predicted = pd.read_csv(folder / variant / run_files.PREDICTIONS)["label"]
@@ -62,8 +63,8 @@ def main() -> None:
         for target in flags.targets:
             if not (path := flags.results / f"{target}-seed{seed}.json").exists():
                 write_json(path, measure(target, seed, flags.workdir / path.stem))
-    cells = pd.DataFrame([*map(read_json, sorted(flags.results.glob("*.json")))])
-    print(cells.set_index(["target", "seed"]).T.round(1).to_string())
+    if cells := [*map(read_json, sorted(flags.results.glob("*.json")))]:
+        print(pd.DataFrame(cells).set_index(["target", "seed"]).T.round(1).to_string())
 
 
 if __name__ == "__main__":

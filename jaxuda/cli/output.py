@@ -35,15 +35,16 @@ def summary(runs: Sequence[Mapping[str, Any]]) -> str:
     rows = [["method", "seed", *keys, "source", "target"]]
     for run in runs:
         name = run["variant"] + "*" * run["upper_bound"] + "+" * ("target_labels" in run)
-        if "cepc" in run and run["cepc"]["recipe"] not in name.split():
-            name += f" ({run['cepc']['recipe']})"
+        if "cepc" in run:
+            title = run["cepc"].get("title", run["cepc"]["recipe"])  # 0.1.0 wrote no title.
+            name += f" ({title})" * (title not in name.split())
         if "auto" in run:
             name += f" ({run['auto']['chosen']})"
         settings = map(str, [run["seed"], *(run["swept"].get(key, "") for key in keys)])
         rows.append([name, *settings, _scores(run.get("source")), _scores(run.get("target"))])
         for words, sides in run.get("masked", {}).items():
-            title = [f"  {words} words masked", *[""] * (1 + len(keys))]
-            rows.append([*title, _scores(sides.get("source")), _scores(sides.get("target"))])
+            first = [f"  {words} words masked", *[""] * (1 + len(keys))]
+            rows.append([*first, _scores(sides.get("source")), _scores(sides.get("target"))])
     lines = aligned(rows)
     if any(run["upper_bound"] for run in runs):
         lines.append("* An upper bound: it was trained or chosen with the target's labels.")

@@ -240,6 +240,12 @@ class CepcConfig(Section):
     use_cost: bool = True
     teachers: Literal["", "live", "stored"] = key("", released="")
 
+    @property
+    def title(self) -> str:
+        """The recipe's name, and any teachers that are not its own."""
+        own = "stored" if self.recipe == "released" else "live"
+        return self.recipe + f" with {self.teachers} teachers" * (self.teachers not in ("", own))
+
 
 @dataclass(frozen=True)
 class SelfTrainingConfig(Section):

@@ -123,6 +123,7 @@ def _begun(
         return resumed
     hosts.on_first(start_from.check_finished, earlier := as_folder(config.start_from))
     own = [*start_from.OWN_KEYS, *(key for key in KEYS if key.startswith("sweep."))]
+    own += ["cepc.teachers"] * ("cepc.recipe" in given)  # A recipe comes with its teachers.
     return _resumed(config, {*given, *own}, earlier)
 
 

@@ -197,8 +197,8 @@ def _entries(one: _Found, metric: str) -> Iterator[Entry]:
     fixed = tuple(
         (key, label(flat[key])) for key in one.fixed if key in flat.keys() - run.swept.keys()
     )
-    named = "cepc.recipe" in run.swept or config.cepc.recipe in run.variant.split()
-    recipe = config.cepc.recipe if config.method == "cepc" and not named else ""
+    named = "cepc.recipe" in run.swept or config.cepc.title in run.variant.split()
+    recipe = config.cepc.title if config.method == "cepc" and not named else ""
     labelled = one.labelled or bool(config.data.target_labels)
     for words in ("", *config.masking.at_inference):
         found = metrics.get("masked", {}).get(words, {}) if words else metrics

@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 
 import jaxuda
+from jaxuda.cli.output import summary
 from jaxuda.config.freeze import freeze
 from jaxuda.data.domains import Domain
 from jaxuda.methods.alignment import Alignment, coral
@@ -403,3 +404,20 @@ def test_on_normalised_vectors_the_cost_does_not_drown_the_density_ratio():
     assert set(scaled.teachers) == {0, 1}
     capacity, cost = (np.abs(terms[0] - terms[1]) for terms in scaled)
     assert cost.max() < np.median(capacity) / 10
+
+
+@pytest.mark.slow
+def test_a_run_that_starts_from_another_has_the_teachers_of_a_fresh_one(bert_folder, tmp_path):
+    sources, target = [domain(place, CUES) for place in ("kitchen", "the")], domain("garden", CUES)
+    keys = {"mesh.max_devices": 1, "cepc.given_lambdas": 1, "train.batch_size": 8}
+
+    def adapt(name, method, start=None, more=()):
+        given = {"method": method, "model": bert_folder, "steps": 2, "config": keys | dict(more)}
+        places = {"workdir": tmp_path / name, "start_from": start and tmp_path / start}
+        return jaxuda.adapt(sources, target, **given, **places).metrics
+
+    adapt("plain", "source_only")
+    stored = adapt("stored", "cepc", "plain")
+    assert "cepc (paper with stored teachers)" in summary([stored])
+    assert "paper with stored teachers" in (tmp_path / "stored/report.html").read_text()
+    assert adapt("paper", "cepc", "stored", {"cepc.recipe": "paper"})["cepc"]["title"] == "paper"

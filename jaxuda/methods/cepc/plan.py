@@ -109,4 +109,5 @@ def _details(
         for i, source in enumerate(task.sources)
     ]
     groups = [[s["name"] for s in sources if s["encoder"] == e] for e in sorted(set(encoders))]
-    return {"recipe": task.config.cepc.recipe, "sources": sources, "encoders": groups}
+    config = task.config.cepc
+    return {"recipe": config.recipe, "title": config.title, "sources": sources, "encoders": groups}

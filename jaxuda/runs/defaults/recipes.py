@@ -64,8 +64,9 @@ def with_presets(settings: Any) -> dict[str, Any]:
     defaults = _USUAL | {key: value for one in presets for key, value in one.items()}
     if any(presets) and _has_its_own_model(defaults | flatten(settings), swept_keys(config)):
         defaults |= _FOR_ITS_OWN_MODEL
-    if "cepc" in methods and "cepc.recipe" not in {*flatten(settings), *swept_keys(config)}:
-        # Live teachers on two encoders can lead each other to one class.
+    if "cepc.recipe" not in {*flatten(settings), *swept_keys(config)}:
+        # Live teachers on two encoders can lead each other to one class. It is set for every
+        # method, as a CEPC that starts from this run or joins its sweep takes its keys.
         defaults["cepc.teachers"] = "stored"
     if "linear_probe" in methods:
         defaults = {"model.classifier": "head"} | defaults
