@@ -56,3 +56,11 @@ def test_shares_hold_with_a_text_that_fills_the_target_and_with_picked_rows(pick
         hits.append(about["share"]["low"] < real < about["share"]["high"])
         assert about["predicted_share"] == pytest.approx(scores[text_of].argmax(axis=1).mean())
     assert np.mean(hits) >= 0.9
+
+
+def test_a_text_that_was_drawn_several_times_counts_in_no_score():
+    found = evidence([0.5, 0.5])
+    once = (np.arange(100) >= 20) & (np.arange(100) < 80)
+    scores = np.eye(2)[np.where(once, found.truth, 1 - found.truth)]
+    estimate = found.estimate(scores, found.before, 1.0, ["no", "yes"], 1)
+    assert (estimate["rows"], estimate["accuracy"]["value"], estimate["f1"]["value"]) == (60, 1, 1)

@@ -144,11 +144,12 @@ class Evidence:
         labels: Sequence[str],
         positive: int | None,
     ) -> dict[str, Any]:
-        """What an audit would find of the model that trained on all rows."""
-        sampled = probabilities(out_of_fold, temperature)
+        """What an audit would find of the model that trained on all rows, on the other texts."""
+        every = np.ones(len(self.truth), bool)
+        scored = self._like_the_rest(every)
+        sampled = probabilities(out_of_fold[scored[self.is_random]], temperature)
         target = probabilities(np.r_[after.labelled, after.others], temperature)
         others = len(after.others)
         weights = np.r_[self._copies, np.full(others, 1 + self.unscored / max(others, 1))]
-        shares = self.shares(np.ones(len(self.truth), bool), whole=True)
-        truth = self.truth[self.is_random]
-        return measure(truth, sampled, target, shares, labels, positive, weights)
+        shares = self.shares(every, whole=True)
+        return measure(self.truth[scored], sampled, target, shares, labels, positive, weights)
