@@ -11,7 +11,10 @@ _SMALL = {
     MULTILINGUAL: "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
     PROMPTED: "google/flan-t5-small",
 }
-_LARGE = _SMALL | {ENCODER: "google-bert/bert-base-uncased", PROMPTED: "google/flan-t5-base"}
+_LARGE = _SMALL | {
+    ENCODER: "sentence-transformers/all-mpnet-base-v2",
+    PROMPTED: "google/flan-t5-base",
+}
 
 
 class Budget(NamedTuple):
