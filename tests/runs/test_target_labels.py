@@ -43,6 +43,10 @@ def fill(run, path, rows):
     return sheet
 
 
+def drawn_once(place):
+    return len(pd.read_csv(place / "sheet.csv").dropna().drop_duplicates("text", keep=False))
+
+
 def improve(place, workdir, labels, start="first", **named):
     files = place / "source.csv", named.pop("target", place / "target.csv")
     return jaxuda.adapt(
@@ -79,7 +83,7 @@ def test_the_labels_teach_what_the_source_cannot_and_count_in_no_score(place, se
     assert second.metrics["trained_rows"] == np.flatnonzero(~unseen).tolist()
 
     estimate = second.metrics["target_labels"]["estimate"]
-    assert (estimate["rows"], estimate["accuracy"]["value"] > 0.85) == (40, True)
+    assert (estimate["rows"], estimate["accuracy"]["value"] > 0.85) == (drawn_once(place), True)
     share = estimate["labels"]["up"]["share"]
     assert share["low"] < (TARGET.label == "up").mean() < share["high"]
     page = (place / "second/report.html").read_text()
@@ -93,7 +97,7 @@ def test_start_from_only_saves_time(place, second, tmp_path, command):
     status, out, errors = command("adapt", *flags, "--workdir", tmp_path / "again")
     assert (status, "target_labels 1/" in errors, "fine_tuning 1/" in errors) == (0, True, False)
     assert "auto+" in out
-    assert "cross-fitted on 40 random rows" in out
+    assert f"cross-fitted on {drawn_once(place)} random rows" in out
     assert "already finished" in command("adapt", *flags, "--workdir", tmp_path / "again")[2]
 
     config = json.loads((place / "second/config.json").read_text())["config"]
