@@ -3,8 +3,10 @@
 import json
 import shutil
 
+import pandas as pd
 import pytest
 
+from benchmarks import auto
 from benchmarks.keep import RESULTS, keep
 from jaxuda.reports.markup import as_markdown
 from jaxuda.reports.tables import sheets
@@ -34,3 +36,11 @@ def test_a_run_is_kept_only_if_it_ran_with_the_tables_settings(tmp_path):
     (cell / "config.json").write_text(json.dumps(record))
     with pytest.raises(SystemExit, match="was not run with the settings"):
         keep(TABLE, [cell.parent], tmp_path / "results")
+
+
+def test_the_docs_give_autos_table_as_its_cells_have_it():
+    cells = pd.DataFrame(json.loads(path.read_text()) for path in RESULTS.glob("auto/*.json"))
+    page = (ROOT / "docs/auto.md").read_text().replace("−", "-").lower()
+    for target, figures in auto.table(cells).drop("n").items():
+        lines = [line for line in page.splitlines() if line.startswith(f"| {target} |")]
+        assert {cell for line in lines for cell in line.strip("| ").split(" | ")[1:]} == {*figures}
