@@ -40,7 +40,7 @@ def test_a_run_is_kept_only_if_it_ran_with_the_tables_settings(tmp_path):
 
 def test_the_docs_give_autos_table_as_its_cells_have_it():
     cells = pd.DataFrame(json.loads(path.read_text()) for path in RESULTS.glob("auto/*.json"))
-    page = (ROOT / "docs/auto.md").read_text().replace("−", "-").lower()
+    page = (ROOT / "docs/auto.md").read_text().replace("\N{MINUS SIGN}", "-").lower()
     for target, figures in auto.table(cells).drop("n").items():
         lines = [line for line in page.splitlines() if line.startswith(f"| {target} |")]
         assert {cell for line in lines for cell in line.strip("| ").split(" | ")[1:]} == {*figures}
