@@ -5,7 +5,6 @@ python -m benchmarks.auto [TARGET ...] [--seeds N ...] [--workdir DIR] [--result
 Each target and seed is a file in the results, and is not run again. The table has them all.
 """
 
-import argparse
 import logging
 import math
 from pathlib import Path
@@ -16,12 +15,12 @@ import pandas as pd
 from sklearn.metrics import f1_score
 
 import jaxuda
+from benchmarks.cells import fill, parse_flags
 from benchmarks.domains import POSITIVE, REPORTED, domains
 from jaxuda.data.domains import Domain, text_key
 from jaxuda.evaluation.significance import compare
 from jaxuda.system import run_files
-from jaxuda.system.allocator import keep_freed_memory
-from jaxuda.system.storage import read_json, write_json
+from jaxuda.system.storage import read_json
 
 LABELLED_ROWS = 100
 # Each is a column less another. Those with "rest" are on the rows that have no label.
@@ -95,20 +94,10 @@ def table(cells: pd.DataFrame) -> pd.DataFrame:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("targets", nargs="*", default=REPORTED, help="as in cough or cough,rare")
-    parser.add_argument("--seeds", nargs="*", type=int, default=[0, 1, 2], help="or none")
-    parser.add_argument("--workdir", type=Path, default=Path("runs/auto"))
-    parser.add_argument("--results", type=Path, default=Path("results/auto"))
-    flags = parser.parse_args()
-    keep_freed_memory()
+    flags = parse_flags("auto", __doc__, REPORTED)
     logging.basicConfig(format="%(asctime)s %(message)s")
     logging.getLogger("jaxuda").setLevel(logging.INFO)
-    for seed in flags.seeds:
-        for target in flags.targets:
-            if not (path := flags.results / f"{target}-seed{seed}.json").exists():
-                write_json(path, measure(target, seed, flags.workdir / target))
-    cells = [*map(read_json, sorted(flags.results.glob("*.json")))]
+    cells = fill(flags, lambda name, seed: measure(name, seed, flags.workdir / name))
     if cells := [cell for cell in cells if cell["target"] in flags.targets]:
         print(table(pd.DataFrame(cells)).to_string())
 

@@ -6,7 +6,6 @@ Two sources have unequal λ, and so an encoder each. Each target and seed is a f
 and is not run again.
 """
 
-import argparse
 from pathlib import Path
 from typing import Any
 
@@ -14,11 +13,10 @@ import numpy as np
 import pandas as pd
 
 import jaxuda
+from benchmarks.cells import fill, parse_flags
 from benchmarks.domains import POSITIVE, domains
 from jaxuda.data.domains import Domain
 from jaxuda.system import run_files
-from jaxuda.system.allocator import keep_freed_memory
-from jaxuda.system.storage import read_json, write_json
 
 _ROWS = 600
 _KEYS = {"train.batch_size": 24, "train.progress": False}
@@ -52,18 +50,11 @@ def measure(name: str, seed: int, folder: Path) -> dict[str, Any]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("targets", nargs="*", default=["stroke,even"])
-    parser.add_argument("--seeds", nargs="*", type=int, default=[0, 1, 2], help="or none")
-    parser.add_argument("--workdir", type=Path, default=Path("runs/drift"))
-    parser.add_argument("--results", type=Path, default=Path("results/drift"))
-    flags = parser.parse_args()
-    keep_freed_memory()
-    for seed in flags.seeds:
-        for target in flags.targets:
-            if not (path := flags.results / f"{target}-seed{seed}.json").exists():
-                write_json(path, measure(target, seed, flags.workdir / path.stem))
-    if cells := [*map(read_json, sorted(flags.results.glob("*.json")))]:
+    flags = parse_flags("drift", __doc__, ["stroke,even"])
+    cells = fill(
+        flags, lambda name, seed: measure(name, seed, flags.workdir / f"{name}-seed{seed}")
+    )
+    if cells:
         print(pd.DataFrame(cells).set_index(["target", "seed"]).T.round(1).to_string())
 
 
