@@ -78,7 +78,7 @@ class Encoded(NamedTuple):
     def with_head(self, probe: Probe) -> Result:
         """Named for the vectors: the fit may round otherwise on the machine that resumes it."""
         model = self.task.head_model
-        kernel = probe.kernel / model.pooling.scale(model.config.width)
+        kernel = probe.kernel / model.feature_scale
         layer = {
             name: self.task.same_on_all_hosts(array.astype(np.float32))
             for name, array in (("kernel", kernel), ("bias", probe.bias))

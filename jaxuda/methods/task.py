@@ -79,8 +79,7 @@ class Task:
 
     @property
     def feature_scale(self) -> float:
-        """What a head multiplies the features by: the root of their width, if normalised."""
-        return self.model.pooling.scale(self.width) if isinstance(self.model, HeadModel) else 1.0
+        return self.model.feature_scale if isinstance(self.model, HeadModel) else 1.0
 
     @property
     def source_texts(self) -> tuple[Text, ...]:

@@ -134,6 +134,11 @@ class HeadModel(TrainableModel):
     pooling: Pooling = added_field(Pooling(), released=Pooling())
     first_head: TrainedHead | None = added_field(None, released=None)
 
+    @property
+    def feature_scale(self) -> float:
+        """What a head multiplies the features by: the root of their width, if normalised."""
+        return self.pooling.scale(self.config.width)
+
     def init(self, frozen: Params, seed: int) -> Params:
         """Encoders that start alike, and heads that are random unless there is a `first_head`."""
         frozen = unstack_layers(frozen)
@@ -163,7 +168,7 @@ class HeadModel(TrainableModel):
         if key is not None and self.head == "linear":  # As in transformers.
             dropped = Dropout(self.config.dropout).apply({}, vectors, rngs=dropout_rngs(key))
             vectors = jnp.asarray(dropped)
-        scaled = vectors * self.pooling.scale(self.config.width)
+        scaled = vectors * self.feature_scale
         return perceptron(params[HEADS][str(head)], scaled, jnp.tanh)
 
     def __call__(

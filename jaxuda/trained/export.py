@@ -149,7 +149,7 @@ def _head(model: HeadModel) -> dict[str, Any]:
     vector = dataclasses.asdict(model.pooling)
     if model.pooling.mode == POOLER:
         vector = family_of(model.config).export.vector(model.config)
-    scale = model.pooling.scale(model.config.width)
+    scale = model.feature_scale
     return {"vector": vector, "scale": scale} | dataclasses.asdict(model.ensemble)
 
 
