@@ -1,27 +1,27 @@
-"""Makes tests/stored/format<N>: tiny models, their data, and run folders as this code writes them.
+"""Makes tests/stored/<version>: tiny models, their data, and run folders as this code writes them.
 
 python -m tests.support.store
 
-Run it only with the code of the release that the folder stands for. It adds what is missing, and
-changes nothing that is there.
+Run it once, with the code of the release that the folder stands for. 0.1.0's is `format1`.
 """
 
 import contextlib
 import json
-import os
 import shutil
 import tempfile
 from pathlib import Path
 
+import pandas as pd
+
+import jaxuda
 from jaxuda.commands.dry_run import plan_dry_run
 from jaxuda.config.files import SHIPPED, get_config
 from jaxuda.config.freeze import flatten, freeze
-from jaxuda.config.schema import ADDED_KEYS
 from jaxuda.methods import METHODS, lacks_head
-from jaxuda.system.run_files import FORMAT_VERSION
 from tests.support import tiny, tiny_bert, tiny_gpt2
-from tests.support.benchmarks import write_benchmarks
 from tests.support.processes import ROOT, python
+from tests.support.saved import saved_by_transformers
+from tests.support.sentence_folders import as_sentence_model
 
 STORED = ROOT / "tests/stored"
 
@@ -30,42 +30,33 @@ _SMALL = "--steps 4 --config.train.batch_size=4 --config.train.checkpoint_every=
 _VARIANTS = {
     "cepc": {"method": "cepc", "cepc.given_lambdas": [1, 0.1]},
     "lora": {"method": "source_only", "model.name": "gpt2", "model.peft": "lora"},
-    "adapter": {"method": "source_only", "model.name": "t5", "model.peft": "adapter"},
+    "feuda": {"method": "feuda", "model.name": "t5", "model.classifier": "prompt"},
 }
-_GRID = "--method cepc --config.cepc.lambdas=1,0.1 --config.mesh.max_stack=2"
-_TABLE = (
-    "--config feuda/amazon_table --workdir shipped --config.model.name=t5 --config.train.steps=4 "
-    "--config.sweep.pairs=apparel:MR --config.sweep.seeds=0 --config.data.max_length=48 "
-    "--config.mesh.max_devices=1"
-)
-# Each folder's command, from within the stored folder, with JAXUDA_DATA=data.
-COMMANDS = {
+_LABELS = "--config.target_labels.steps=2 --config.target_labels.folds=2"
+_CEPC = "--model bert --source more.csv --method cepc --config.cepc.lambdas=1,0.1"
+# Each folder's command, from within the stored folder.
+_COMMANDS = {
     name: [*f"{_FILES} {_SMALL} --workdir {name} {flags}".split(), *more]
     for name, flags, *more in (
-        ("feuda", "--model t5 --method feuda"),
-        ("stopped", "--model t5 --method feuda"),
         ("auto", "--model bert"),
+        ("labelled", f"--model bert --target_labels labels.csv {_LABELS}"),
+        ("sentences", "--model sentence_bert"),
+        ("modern", "--model modernbert --method udalm"),
+        ("chat", "--model qwen2 --method feuda --config.model.peft=lora"),
         ("sweep", "--model bert --source more.csv", f"--config.sweep.variants={_VARIANTS}"),
-        ("grid", f"--model bert --source more.csv {_GRID}"),
+        ("stopped_auto", "--model bert"),
+        ("stopped_grid", f"{_CEPC} --config.mesh.max_stack=2"),
+        ("stopped_cepc", _CEPC),
     )
-} | {"shipped": _TABLE.split()}
-# The train step at which a folder is stopped, counted through all of its stages.
-_STOPS = {"stopped": 6, "grid": 6, "shipped": 10}
-
-# Self-training starts from the very stage that the `lora` variant has trained.
-_GROWN = _VARIANTS | {"grown": _VARIANTS["lora"] | {"method": "self_training"}}
-# What the release went on to do. `expected/` has the predictions of each.
-CONTINUED = {
-    "grid": COMMANDS["grid"],
-    "shipped": COMMANDS["shipped"],
-    "sweep": [*COMMANDS["sweep"][:-1], f"--config.sweep.variants={_GROWN}"],
 }
+# The train step at which a folder is stopped, counted through all of its stages.
+_STOPS = {"stopped_auto": 2, "stopped_grid": 6, "stopped_cepc": 26}
 
 
-def every_method():
-    """A config for each method, on each family that it runs on, as a folder of 0.1.0 reads."""
+def every_method(more=None):
+    """A config for each method, on each family that it runs on."""
     shared = {"data.source": ["kitchen.csv", "more.csv"], "data.target": "concerts.csv"}
-    shared |= ADDED_KEYS
+    shared |= more or {}
     heads = [name for name, method in METHODS.items() if method.lacks is lacks_head]
     prompts = "feuda", "feuda_joint", "task_vectors", "udalm"
     configs = {
@@ -79,10 +70,28 @@ def every_method():
     return configs
 
 
+def every_model():
+    """A config for each of the other stored models."""
+    shared = {"data.source": ["kitchen.csv"], "data.target": "concerts.csv"}
+    methods = {"sentence_bert": "coral", "modernbert": "udalm", "qwen2": "feuda"}
+    return {
+        f"{method} on {model}": shared | {"method": method, "model.name": model}
+        for model, method in methods.items()
+    }
+
+
 def fingerprints(keys):
     """By stage. Those of later rounds rest on the made-up results of a dry run."""
     [group] = plan_dry_run(freeze(keys), "cpu")
     return {stage.name: stage.fingerprint for stage in group.stages}
+
+
+def probabilities(run):
+    return pd.read_csv(f"{run}/predictions.csv").filter(like="p_")
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
 def shipped_names():
@@ -90,21 +99,26 @@ def shipped_names():
 
 
 def _write_inputs():
-    for name, family in {"t5": tiny, "gpt2": tiny_gpt2, "bert": tiny_bert}.items():
+    writers = {"t5": tiny, "gpt2": tiny_gpt2, "bert": tiny_bert, "sentence_bert": tiny_bert}
+    for name, family in writers.items():
         Path(name).mkdir()
         family.write_model(Path(name))
     tiny.write_tokenizer(Path("t5"), normalization_rule_name="identity")  # 240 kB smaller.
+    as_sentence_model(Path("sentence_bert"), prefix="loud ")
+    for family in ("modernbert", "qwen2"):
+        saved_by_transformers(family, Path(family))
     tiny.reviews("kitchen")[:40].to_csv("kitchen.csv", index=False)
     tiny.reviews("kitchen")[40:60].to_csv("more.csv", index=False)
-    tiny.reviews("concerts")[:20].to_csv("concerts.csv", index=False)
+    tiny.reviews("concerts")[:40].to_csv("concerts.csv", index=False)
 
 
-def _write_reviews():
-    Path("data/amazon").mkdir(parents=True)
-    with tempfile.TemporaryDirectory() as scratch:
-        for path in write_benchmarks(Path(scratch)).glob("amazon/*"):
-            if path.name.startswith(("apparel", "MR")):
-                shutil.copy(path, "data/amazon")
+def _write_labels():
+    """A filled audit sheet of `auto`, which is audited with it too."""
+    jaxuda.audit("auto", output="labels.csv", rows=24)
+    truth = tiny.reviews("concerts").set_index("text").label
+    sheet = pd.read_csv("labels.csv")
+    sheet.assign(label=truth[sheet.text].to_numpy()).to_csv("labels.csv", index=False)
+    jaxuda.audit("auto", "labels.csv")
 
 
 def _run(words, stop=None):
@@ -114,43 +128,37 @@ def _run(words, stop=None):
     assert done.returncode == (143 if stop else 0), done.stderr
 
 
-def _write_expected(stored):
-    configs = {name: flatten(freeze(get_config(name))) for name in shipped_names()}
-    named = {name: fingerprints(keys) for name, keys in every_method().items()}
+def _write_lines(name, lines):
+    text = ",\n".join(f"{json.dumps(key)}: {json.dumps(x)}" for key, x in lines.items())
+    Path(f"expected/{name}.json").write_text(f"{{\n{text}\n}}\n")
+
+
+def _write_expected():
     Path("expected").mkdir()
-    for name, lines in {"configs": configs, "fingerprints": named}.items():
-        text = ",\n".join(f"{json.dumps(key)}: {json.dumps(x)}" for key, x in lines.items())
-        Path(f"expected/{name}.json").write_text(f"{{\n{text}\n}}\n")
-    for name, words in CONTINUED.items():
-        _run(words)
-        for path in Path(name).rglob("predictions.csv"):
-            if not (stored / path).exists():
-                Path("expected", path.parent).mkdir(parents=True, exist_ok=True)
-                shutil.copy(path, Path("expected", path))
+    _write_lines("commands", _COMMANDS)
+    _write_lines("configs", {name: flatten(freeze(get_config(name))) for name in shipped_names()})
+    configs = every_method() | every_model()
+    _write_lines("fingerprints", {name: fingerprints(keys) for name, keys in configs.items()})
+    for name in _STOPS:  # What the release went on to predict.
+        shutil.copytree(name, "stopped")
+        _run(_COMMANDS[name])
+        Path("expected", name).mkdir()
+        shutil.copy(f"{name}/predictions.csv", f"expected/{name}")
+        shutil.rmtree(name)
+        Path("stopped").rename(name)
 
 
 def main():
-    stored = STORED / f"format{FORMAT_VERSION}"
-    stored.mkdir(exist_ok=True)
-    os.environ["JAXUDA_DATA"] = "data"
-
-    def keep_new():
-        for path in Path().iterdir():
-            if not (stored / path).exists():
-                (shutil.copytree if path.is_dir() else shutil.copy)(path, stored / path)
-
+    stored = STORED / jaxuda.__version__
+    assert not stored.exists(), f"{stored} is a release's own, and is never written again."
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
-        shutil.copytree(stored, scratch, dirs_exist_ok=True)
-        for name, write in {"t5": _write_inputs, "data": _write_reviews}.items():
-            if not Path(name).exists():
-                write()
-        for name, words in COMMANDS.items():
-            if not Path(name).exists():
-                _run(words, _STOPS.get(name))
-        keep_new()
-        if not Path("expected").exists():
-            _write_expected(stored)
-            keep_new()
+        _write_inputs()
+        for name, words in _COMMANDS.items():
+            _run(words, _STOPS.get(name))
+            if name == "auto":
+                _write_labels()
+        _write_expected()
+        shutil.copytree(scratch, stored)
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ import dataclasses
 import pytest
 
 from jaxuda.config.freeze import freeze
+from jaxuda.config.schema import ADDED_KEYS
 from jaxuda.data.batches.examples import Ragged
 from jaxuda.data.batches.sampling import Stream
 from jaxuda.data.domains import Domain
@@ -89,7 +90,7 @@ def test_every_part_of_a_built_in_methods_stages_is_declared_once(monkeypatch):
 
     monkeypatch.setattr(fingerprints_module, "_describe", noting)
     monkeypatch.chdir(STORED / "format1")
-    for keys in every_method().values():
+    for keys in every_method(ADDED_KEYS).values():
         fingerprints(keys)
     assert len(met) > 25
     assert len({vars(one)["__identity__"] for one in met}) == len(met)

@@ -1,4 +1,4 @@
-"""Run folders as earlier releases saved them. Each must open, whole, in every later one."""
+"""Run folders as 0.1.0 saved them. Each must open, whole, in every later release."""
 
 import json
 import shutil
@@ -11,10 +11,11 @@ import jaxuda
 from jaxuda.api import prepare_run
 from jaxuda.config.freeze import flatten, freeze
 from jaxuda.config.schema import ADDED_KEYS, Config
-from jaxuda.system.run_files import FORMAT_VERSION
 from tests.support.sentence_folders import as_sentence_model
-from tests.support.store import COMMANDS, CONTINUED, STORED, every_method, fingerprints
+from tests.support.store import STORED, contents, every_method, fingerprints, probabilities
 
+COMMANDS = json.loads((STORED / "format1/expected/commands.json").read_text())
+CONTINUED = json.loads((STORED / "format1/expected/continued.json").read_text())
 RUNS = {
     "feuda": "t5",
     "auto": "bert",
@@ -24,20 +25,12 @@ RUNS = {
 }
 
 
-@pytest.fixture(params=range(1, FORMAT_VERSION + 1), autouse=True)
-def stored(request, tmp_path, monkeypatch):
-    copy = shutil.copytree(STORED / f"format{request.param}", tmp_path / "copy")
+@pytest.fixture(autouse=True)
+def stored(tmp_path, monkeypatch):
+    copy = shutil.copytree(STORED / "format1", tmp_path / "copy")
     monkeypatch.chdir(copy)
     monkeypatch.setenv("JAXUDA_DATA", "data")
     return copy
-
-
-def probabilities(run):
-    return pd.read_csv(f"{run}/predictions.csv").filter(like="p_")
-
-
-def contents(folder):
-    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
 def keys_of(value, path=()):
@@ -114,7 +107,7 @@ def test_every_stage_of_every_method_has_the_fingerprint_that_it_had(stored, mon
     for name in ("cost_terms", "capacity_terms"):
         monkeypatch.setattr(f"jaxuda.methods.cepc.plan.{name}", made_up)
     expected = json.loads((stored / "expected/fingerprints.json").read_text())
-    configs = every_method()
+    configs = every_method(ADDED_KEYS)
     assert {name: fingerprints(configs[name]) for name in expected} == expected
 
 

@@ -1,0 +1,106 @@
+"""Run folders as 0.2.0 saved them. Each must open, whole, in every later release."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+
+import jaxuda
+from jaxuda.api import prepare_run
+from jaxuda.config.freeze import freeze
+from tests.support.store import (
+    STORED,
+    contents,
+    every_method,
+    every_model,
+    fingerprints,
+    probabilities,
+)
+
+COMMANDS = json.loads((STORED / "0.2.0/expected/commands.json").read_text())
+RUNS = {
+    "auto": "bert",
+    "labelled": "bert",
+    "sentences": "sentence_bert",
+    "modern": "modernbert",
+    "chat": "qwen2",
+    "sweep/cepc-seed0": "bert",
+    "sweep/lora-seed0": "gpt2",
+    "sweep/feuda-seed0": "t5",
+}
+
+
+@pytest.fixture(autouse=True)
+def stored(tmp_path, monkeypatch):
+    copy = shutil.copytree(STORED / "0.2.0", tmp_path / "copy")
+    monkeypatch.chdir(copy)
+    return copy
+
+
+@pytest.mark.parametrize(("run", "backbone"), RUNS.items())
+def test_a_model_predicts_as_it_did(stored, run, backbone):
+    model = jaxuda.load(run, model=backbone)
+    np.testing.assert_allclose(model.predict_proba("concerts.csv"), probabilities(run), atol=1e-5)
+    assert model.metrics == json.loads((stored / run / "metrics.json").read_text())
+
+
+@pytest.mark.parametrize("name", [name for name in COMMANDS if not name.startswith("stopped")])
+def test_a_finished_folder_answers_its_command_and_is_left_alone(stored, name, command):
+    before = contents(stored)
+    status, _, errors = command(*COMMANDS[name])
+    assert (status, "already finished" in errors) == (0, True), errors
+    assert contents(stored) == before
+
+
+@pytest.mark.parametrize(
+    ("name", "resumed", "new_stages"),
+    [
+        ("stopped_auto", "Resuming source_only at step 2", 2),
+        pytest.param("stopped_grid", "lambda1 at step 2", 2 + 2 + 1, marks=pytest.mark.slow),
+        ("stopped_cepc", "Resuming cepc_paired at step 2", 1),
+    ],
+)
+def test_a_stopped_run_goes_on_from_its_checkpoint(stored, command, name, resumed, new_stages):
+    ended, before = contents(stored / name / "stages"), len([*stored.glob(f"{name}/stages/*")])
+    status, _, errors = command(*COMMANDS[name])
+    assert (status, resumed in errors) == (0, True), errors
+    assert ended.items() < contents(stored / name / "stages").items()
+    assert len([*stored.glob(f"{name}/stages/*")]) == before + new_stages
+    np.testing.assert_allclose(probabilities(name), probabilities(f"expected/{name}"), atol=1e-4)
+
+
+def test_every_stage_of_every_method_has_the_fingerprint_that_it_had(stored):
+    expected = json.loads((stored / "expected/fingerprints.json").read_text())
+    configs = every_method() | every_model()
+    assert {name: fingerprints(configs[name]) for name in expected} == expected
+
+
+def test_a_folder_of_any_shipped_config_resumes_with_its_own_keys(stored):
+    record = json.loads((stored / "modern/config.json").read_text())
+    for name, then in json.loads((stored / "expected/configs.json").read_text()).items():
+        (stored / "modern/config.json").write_text(json.dumps(record | {"config": then}))
+        assert prepare_run(name, {}, stored / "modern", dry_run=True).config == freeze(then), name
+
+
+def test_a_sweep_is_reported_again(stored, command):
+    table = (stored / "sweep/report/runs.csv").read_text()
+    shutil.rmtree("sweep/report")
+    assert command("report", "--workdir", "sweep")[0] == 0
+    assert (stored / "sweep/report/runs.csv").read_text() == table
+
+
+def test_a_run_is_measured_as_it_was_and_exported(stored, command):
+    then = json.loads((stored / "auto/audit.json").read_text())
+    assert jaxuda.audit("auto", "labels.csv")["runs"][0]["accuracy"] == then["accuracy"]
+    assert command("export", "--workdir", "chat", "--model", "qwen2", "--output", "out")[0] == 0
+    assert (stored / "out/adapter_model.safetensors").is_file()
+
+
+@pytest.mark.slow
+def test_a_run_that_starts_from_one_takes_up_its_stages(stored, command):
+    words = "--start_from", "auto", "--target_labels", "labels.csv", "--workdir", "more"
+    words += "--config.target_labels.steps=2", "--config.target_labels.folds=2"
+    status, _, errors = command("adapt", *words, "--model", "bert")
+    assert (status, "source_only 1/4" in errors) == (0, False), errors
+    np.testing.assert_allclose(probabilities("more"), probabilities("labelled"), atol=1e-4)
