@@ -17,6 +17,7 @@ from jaxuda.runs.experiment import run_experiment
 from jaxuda.runs.inputs import Inputs
 from jaxuda.runs.resolve import Experiment, configure, resolve_adapt, resolve_config, warn_of_unread
 from jaxuda.system import hosts
+from jaxuda.system.allocator import keeping_freed_memory
 from jaxuda.system.storage import as_folder, on_disk
 from jaxuda.training.backbones import Backbones
 
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 PathLike = str | os.PathLike[str]
 
 
+@keeping_freed_memory()
 def adapt(
     source: Any,
     target: Any,
@@ -87,6 +89,7 @@ def adapt(
         return _load(folder, experiment.config.model.name, experiment.inputs.backbones)
 
 
+@keeping_freed_memory()
 def run(config: Any, workdir: PathLike) -> list[dict[str, Any]]:
     """Runs or resumes a config, and returns the metrics of each of its runs.
 
@@ -97,6 +100,7 @@ def run(config: Any, workdir: PathLike) -> list[dict[str, Any]]:
     return run_experiment(prepare_run(config, {}, workdir))
 
 
+@keeping_freed_memory()
 def load(workdir: PathLike, *, model: PathLike | None = None) -> "Classifier":
     """Opens a finished run folder. `model` says where a backbone's folder has moved to."""
     return _load(workdir, os.fspath(model) if model else None, Backbones())

@@ -17,6 +17,5 @@ def get_config() -> ConfigDict:
     config = jaxuda.get_config(Path(__file__).parents[1] / "cepc/incident_table.py")
     config.mesh.distributed = True
     config.model.dtype = "bfloat16"
-    config.model.remat = True
     config.mesh.max_stack = 16
     return config

@@ -20,7 +20,7 @@ from jaxuda.errors import UsageError, number_of
 from jaxuda.models.backbone import Backbone, with_random_weights
 from jaxuda.models.peft import Params
 from jaxuda.models.pretrained.hub import find_pretrained
-from jaxuda.runs.resolve import with_dtype
+from jaxuda.runs.devices import with_dtype
 from jaxuda.system import hosts
 from jaxuda.system.compile_cache import enable_compile_cache
 from jaxuda.training.costs import FlopCounter, matrix_product_flops, peak_flops, peak_memory

@@ -9,8 +9,9 @@ from jaxuda.config.options import check_options
 from jaxuda.data.survey import survey
 from jaxuda.errors import UsageError
 from jaxuda.models.pretrained.hub import is_folder
+from jaxuda.runs.devices import with_dtype
 from jaxuda.runs.inputs import Inputs
-from jaxuda.runs.resolve import resolve_adapt, with_dtype
+from jaxuda.runs.resolve import resolve_adapt
 
 _COUNTED_TEXTS = 4000  # Of a domain. Tokenising more would take most of the time.
 

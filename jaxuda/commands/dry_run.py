@@ -16,9 +16,10 @@ from jaxuda.methods.made_up import made_up_result
 from jaxuda.models.backbone import PRESETS, Backbone, abstract_backbone, preset_backbone
 from jaxuda.models.pretrained.hub import find_pretrained
 from jaxuda.runs import folders
+from jaxuda.runs.devices import with_dtype
 from jaxuda.runs.inputs import Inputs
 from jaxuda.runs.plan import Group, plan_groups
-from jaxuda.runs.resolve import Experiment, with_dtype
+from jaxuda.runs.resolve import Experiment
 from jaxuda.runs.start_from import earlier_stages
 from jaxuda.runs.sweep_report import check_baseline
 from jaxuda.system import run_files

@@ -13,7 +13,7 @@ from jaxuda.methods.ramps import tanh_ramp
 from jaxuda.methods.task import Task
 from jaxuda.models.classifiers import Outputs
 from jaxuda.system.fingerprint import identity
-from jaxuda.training.stage import Batches, Forward, Plan, Scalar
+from jaxuda.training.stage import Batches, Forward, Plan, Scalar, reads_texts_as_given
 
 _FEUDA_SCALES = (0.5, 1.0, 2.0)
 # JAN's too. At 0.1 and above, both score below source-only on held-out source rows.
@@ -63,6 +63,7 @@ class Alignment:
         return self.weight * (tanh_ramp(progress) if self.ramp else 1) * value, value
 
 
+@reads_texts_as_given
 @identity("jaxuda.methods.alignment.aligned_loss")
 def aligned_loss(
     model: Forward, batches: Batches, options: Alignment, progress: Scalar
@@ -74,6 +75,7 @@ def aligned_loss(
     return nll + penalty, {"classification": nll, "divergence": divergence}
 
 
+@reads_texts_as_given
 @identity("jaxuda.methods.alignment.traded_loss")
 def traded_loss(
     model: Forward, batches: Batches, options: Alignment, progress: Scalar
@@ -84,6 +86,7 @@ def traded_loss(
     return share * terms["classification"] + (1 - share) * penalty, terms
 
 
+@reads_texts_as_given
 @identity("jaxuda.methods.alignment.divergence_loss")
 def divergence_loss(
     model: Forward, batches: Batches, options: Alignment, progress: Scalar

@@ -10,7 +10,7 @@ from jaxuda.methods.ramps import tanh_ramp
 from jaxuda.methods.task import Task
 from jaxuda.models.classifiers import init_perceptron, perceptron
 from jaxuda.system.fingerprint import identity
-from jaxuda.training.stage import Batches, Forward, Plan, Scalar
+from jaxuda.training.stage import Batches, Forward, Plan, Scalar, reads_texts_as_given
 
 _HIDDEN_WIDTH = 100
 
@@ -21,6 +21,7 @@ def reverse_gradient(x: Array, scale: Scalar) -> Array:
     return fixed - scale * (x - fixed)
 
 
+@reads_texts_as_given
 @identity("jaxuda.methods.dann.dann_loss")
 def dann_loss(
     model: Forward, batches: Batches, weight: Scalar, progress: Scalar

@@ -11,7 +11,7 @@ from jaxuda.losses import moment_distance
 from jaxuda.methods.task import Task
 from jaxuda.models.classifiers import Ensemble
 from jaxuda.system.fingerprint import identity
-from jaxuda.training.stage import Batches, Forward, Plan, Scalar, Trained
+from jaxuda.training.stage import Batches, Forward, Plan, Scalar, Trained, reads_texts_as_given
 
 # The distance also counts a batch's own noise. At a weight of 1, the encoder does best by giving
 # every text the same vector, and learns nothing.
@@ -25,6 +25,7 @@ class Moments:
     weight: float
 
 
+@reads_texts_as_given
 @identity("jaxuda.methods.m3sda.m3sda_loss")
 def m3sda_loss(
     model: Forward, batches: Batches, options: Moments, progress: Scalar

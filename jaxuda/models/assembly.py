@@ -30,6 +30,7 @@ def build_classifier(
     tuned: dict[str, Any] = {"config": backbone.model.config, "dtype": backbone.model.dtype}
     tuned |= {key: getattr(options, key) for key in ("peft", "lora_rank", "lora_alpha", "remat")}
     tuned["scan"] = scans(options, platform)
+    tuned["float32_states"] = backbone.model.float32_states
     tuned["shared_dropout"] = options.attention_dropout == "shared"
     tuned["attention"] = choose_attention(options, backbone.model.config, platform)
     lora = options.lora_rank, options.lora_alpha

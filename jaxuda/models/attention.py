@@ -8,10 +8,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import DTypeLike
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Shaped
 
 from jaxuda.models.dropout import NO_DROPOUT, Drop
 from jaxuda.models.layers import Tokens, on_each_device
+from jaxuda.models.products import product
 
 Heads = Float[Array, "rows tokens heads depth"]
 # "xla" is cuDNN's call as JAX writes it out for any device. "splash" is the TPU's.
@@ -20,6 +21,7 @@ _OnWeights = Drop | Callable[[Array], Array]
 
 _MASKED = -1e9
 _SPLASH_BLOCK = 128
+MOST_FUSED_LOGITS = 2**31 - 1  # cuDNN counts the elements of a bias in 32 bits.
 # From so many tokens on, plain attention takes a block of queries at a time, and keeps no weights.
 _LONG, _QUERIES_AT_ONCE = 768, 256
 
@@ -53,7 +55,9 @@ class PreparedMask(NamedTuple):
 
     kernel: Kernel
     mask: Mask
-    dense: Float[Array, "rows #heads queries keys"] | None
+    # What is added to the logits or, for a fused call with no bias, whether each is visible.
+    dense: Shaped[Array, "rows #heads queries keys"] | None
+    dtype: DTypeLike  # Of the operands of attention's products.
     # If rows are far wider than the window, each block of so many queries is a row of its own.
     block: int = 0
 
@@ -61,7 +65,7 @@ class PreparedMask(NamedTuple):
 def prepare_mask(kernel: Kernel, mask: Mask, heads: int, dtype: DTypeLike) -> PreparedMask:
     if kernel == "splash":
         assert mask.bias is None
-        return PreparedMask(kernel, mask, None)
+        return PreparedMask(kernel, mask, None, dtype)
     block = 2 * mask.window if mask.window and mask.positions is None and not mask.causal else 0
     if mask.queries.shape[1] <= 3 * block or mask.bias is not None:
         block = 0
@@ -73,12 +77,13 @@ def prepare_mask(kernel: Kernel, mask: Mask, heads: int, dtype: DTypeLike) -> Pr
     # Padding sees everything: a fused softmax over no key at all would give NaN.
     visible |= (own.queries == 0)[:, :, None]
     dense = jnp.where(visible[:, None], 0.0 if mask.bias is None else mask.bias, _MASKED)
-    if kernel == "plain":
-        return PreparedMask("plain", mask, dense.astype(jnp.float32), block)
-    # Under vmap, cuDNN needs a bias for each head.
-    rows, _, *pairs = dense.shape
-    dense = jnp.broadcast_to(dense.astype(dtype), (rows, heads, *pairs))
-    return PreparedMask(kernel, mask, dense, block)
+    if kernel == "plain" or visible.size * heads > MOST_FUSED_LOGITS:
+        return PreparedMask("plain", mask, dense.astype(jnp.float32), dtype, block)
+    # For a bias of floats, cuDNN also writes a gradient in every layer.
+    dense = visible[:, None] if mask.bias is None else dense.astype(dtype)
+    # Under vmap, cuDNN needs one for each head.
+    dense = jnp.broadcast_to(dense, (len(dense), heads, *dense.shape[2:]))
+    return PreparedMask(kernel, mask, dense, dtype, block)
 
 
 def _blocks(x: Array, block: int) -> Array:
@@ -122,8 +127,8 @@ def _mix(
     if how.kernel == "plain":
         assert how.dense is not None
         if min(query.shape[1], key.shape[1]) >= _LONG and on_weights is NO_DROPOUT:
-            return _plain_in_parts(query * scale, key, value, how.dense)
-        return _plain(query * scale, key, value, how.dense, on_weights)
+            return _plain_in_parts(query * scale, key, value, how.dense, how.dtype)
+        return _plain(query * scale, key, value, how.dense, how.dtype, on_weights)
     assert on_weights is NO_DROPOUT, "A fused call cannot drop single weights."
     if how.kernel == "splash":
         mask = how.mask
@@ -131,78 +136,58 @@ def _mix(
         rows = mask.queries, mask.keys, mask.branches, mask.positions
         return on_each_device(call)(query * scale, key, value, *rows)
     call = functools.partial(_fused, scale=scale, implementation=how.kernel)
-    return on_each_device(call)(query, key, value, how.dense)
+    operands = (x.astype(how.dtype) for x in (query, key, value))
+    return on_each_device(call)(*operands, how.dense).astype(value.dtype)
 
 
-def _plain(query: Heads, key: Heads, value: Heads, bias: Array, dropout: _OnWeights) -> Heads:
+def _plain(
+    query: Heads, key: Heads, value: Heads, bias: Array, dtype: DTypeLike, dropout: _OnWeights
+) -> Heads:
     # With heads before tokens, the compiler transposes these and not the far larger weights.
     query, key, value = (x.swapaxes(1, 2) for x in (query, key, value))
 
-    def product(left: Array, right: Array, dtype: DTypeLike) -> Array:
+    def by_head(left: Array, right: Array, result: DTypeLike, transposed: bool = False) -> Array:
         """Heads that read the same keys become one long head."""
         grouped = left.reshape(*right.shape[:2], -1, left.shape[-1])
-        return _product(grouped, right, dtype).reshape(*left.shape[:3], -1)
+        return product(grouped, right, dtype, result, transposed).reshape(*left.shape[:3], -1)
 
-    logits = product(query, key.swapaxes(2, 3), jnp.float32) + bias
+    logits = by_head(query, key, jnp.float32, transposed=True) + bias
     weights = jnp.exp(logits - jax.lax.stop_gradient(logits.max(axis=-1, keepdims=True)))
     # Dividing last saves a pass over the weights, forward and backward.
-    mixed = product(dropout(weights.astype(value.dtype)), value, value.dtype)
+    mixed = by_head(dropout(weights.astype(value.dtype)), value, value.dtype)
     return (mixed / weights.sum(axis=-1, keepdims=True)).astype(value.dtype).swapaxes(1, 2)
 
 
-def _plain_in_parts(query: Heads, key: Heads, value: Heads, bias: Array) -> Heads:
+def _plain_in_parts(query: Heads, key: Heads, value: Heads, bias: Array, dtype: DTypeLike) -> Heads:
     def parts(x: Array) -> Array:
         x = _pad_tokens(x, _QUERIES_AT_ONCE)
         return x.reshape(len(x), -1, _QUERIES_AT_ONCE, *x.shape[2:]).swapaxes(0, 1)
 
     @functools.partial(jax.checkpoint, prevent_cse=False)
     def one(part: tuple[Heads, Array]) -> Heads:
-        return _plain(part[0], key, value, part[1].swapaxes(1, 2), NO_DROPOUT)
+        return _plain(part[0], key, value, part[1].swapaxes(1, 2), dtype, NO_DROPOUT)
 
     mixed = jax.lax.map(one, (parts(query), parts(bias.swapaxes(1, 2)))).swapaxes(0, 1)
     return mixed.reshape(len(query), -1, *mixed.shape[3:])[:, : query.shape[1]]
-
-
-@functools.partial(jax.custom_vjp, nondiff_argnums=(2,))
-def _product(left: Array, right: Array, dtype: DTypeLike) -> Array:
-    return jnp.matmul(left, right, preferred_element_type=dtype)
-
-
-def _product_backward(
-    dtype: DTypeLike, saved: tuple[Array, Array], gradient: Array
-) -> tuple[Array, Array]:
-    """XLA's fast products on a CPU take no transposed left side, so the smaller one is copied."""
-    left, right = saved
-    gradient = gradient.astype(left.dtype)
-
-    def transposed(x: Array) -> Array:
-        return jax.lax.platform_dependent(
-            x.mT, cpu=jax.lax.optimization_barrier, default=lambda x: x
-        )
-
-    if left.size < gradient.size:
-        return gradient @ right.mT, transposed(left) @ gradient
-    return gradient @ right.mT, (transposed(gradient) @ left).mT
-
-
-_product.defvjp(lambda *given: (_product(*given), given[:2]), _product_backward)
 
 
 def _fused(
     query: Heads,
     key: Heads,
     value: Heads,
-    bias: Array,
+    dense: Array,
     scale: float,
     implementation: Literal["cudnn", "xla"],
 ) -> Heads:
-    queries, keys = bias.shape[2:]
+    (queries, keys), is_mask = dense.shape[2:], dense.dtype == bool
     if queries % 2 or keys % 2:  # cuDNN takes a bias only with even lengths.
         query, key, value = (_pad_tokens(x, 2) for x in (query, key, value))
-        bias = jnp.pad(bias, ((0, 0), (0, 0), (0, 0), (0, keys % 2)), constant_values=_MASKED)
-        bias = jnp.pad(bias, ((0, 0), (0, 0), (0, queries % 2), (0, 0)))
+        hidden, seen = (False, True) if is_mask else (_MASKED, 0.0)
+        dense = jnp.pad(dense, ((0, 0), (0, 0), (0, 0), (0, keys % 2)), constant_values=hidden)
+        dense = jnp.pad(dense, ((0, 0), (0, 0), (0, queries % 2), (0, 0)), constant_values=seen)
+    bias, mask = (None, dense) if is_mask else (dense, None)
     mixed = jax.nn.dot_product_attention(
-        query, key, value, bias, scale=scale, implementation=implementation
+        query, key, value, bias, mask, scale=scale, implementation=implementation
     )
     return mixed[:, :queries]
 

@@ -2,6 +2,7 @@
 
 import functools
 import logging
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -68,38 +69,57 @@ def check_kernel(kernel: Kernel, depth: int, dtype: str) -> str:
 
 def fused_error(kernel: Kernel, depth: int, dtype: str) -> float:
     """The largest relative error of its output or of a gradient, against plain float32."""
-    given = trial(depth, dtype, biased=kernel != "splash")
-    ours, exact = (
-        attend_both_ways(*how, *given) for how in ((kernel, dtype), ("plain", "float32"))
-    )
-    pairs = ((np.asarray(x, np.float32), np.asarray(y)) for x, y in zip(ours, exact, strict=True))
-    return float(np.max([np.linalg.norm(x - y) / np.linalg.norm(y) for x, y in pairs]))
+    errors = []
+    for given in trials(depth, dtype, biased=kernel != "splash"):
+        ours = attend_both_ways(kernel, dtype, given)
+        exact = attend_both_ways("plain", "float32", given)
+        for x, y in zip(ours, exact, strict=True):
+            errors.append(np.linalg.norm(np.asarray(x, np.float32) - y) / np.linalg.norm(y))
+    return float(np.max(errors))
 
 
-def trial(depth: int, dtype: str, biased: bool = True) -> tuple[np.ndarray | None, ...]:
-    """A stack of packed rows: their segments, four arrays of states, and a bias."""
+class Trial(NamedTuple):
+    """A stack of packed rows to try a kernel on."""
+
+    query_segments: Any
+    key_segments: Any
+    query: Any
+    key: Any
+    value: Any
+    output_gradient: Any
+    bias: Any
+
+
+def trials(depth: int, dtype: str, biased: bool = True) -> list[Trial]:
+    """Self-attention, and a short answer's attention to its input, which has only a mask."""
     rng, (runs, rows, width, heads) = np.random.default_rng(0), (2, 2, 136, 2)
+
+    def normal(*shape: int) -> np.ndarray:
+        return rng.normal(size=shape).astype(jnp.dtype(dtype))
+
     segments = np.sort(rng.integers(0, 4, (runs, rows, width), np.int32))[..., ::-1]
-    states = rng.normal(size=(runs, 4, rows, width, heads, depth)).astype(jnp.dtype(dtype))
-    bias = rng.normal(size=(heads, width, width)).astype(states.dtype)
-    return segments, states, bias if biased else None
+    query, key, value, gradient = normal(4, runs, rows, width, heads, depth)
+    bias = normal(runs, heads, width, width) if biased else None
+    own = Trial(segments, segments, query, key, value, gradient, bias)
+    few = np.s_[:, :, ::8]  # An odd number of queries.
+    return [own, Trial(segments[few], segments, query[few], key, value, gradient[few], None)]
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
-def attend_both_ways(
-    kernel: Kernel, dtype: str, segments: Array, states: Array, bias: Array | None
-) -> list[Array]:
+def attend_both_ways(kernel: Kernel, dtype: str, stack: Trial) -> list[Array]:
     """The output, and the gradients of the queries, the keys, the values and any bias."""
 
-    def run(segments: Array, states: Array) -> list[Array]:
-        heads, depth = states.shape[-2:]
+    def run(given: Trial) -> list[Array]:
+        heads, depth = given.query.shape[-2:]
 
         def mixed(query: Array, key: Array, value: Array, bias: Array | None) -> Array:
-            how = prepare_mask(kernel, Mask(segments, segments, bias=bias), heads, dtype)
+            mask = Mask(given.query_segments, given.key_segments, bias=bias)
+            how = prepare_mask(kernel, mask, heads, dtype)
             found = attend(query, key, value, how, NO_DROPOUT, depth**-0.5)
-            return found * (segments > 0)[..., None, None]
+            return found * (given.query_segments > 0)[..., None, None]
 
-        output, backward = jax.vjp(mixed, *states[:3], bias)
-        return jax.tree.leaves([output, backward(states[3])])
+        states = (x.astype(dtype) for x in (given.query, given.key, given.value))
+        output, backward = jax.vjp(mixed, *states, given.bias)
+        return jax.tree.leaves([output, backward(given.output_gradient.astype(dtype))])
 
-    return jax.vmap(run)(segments, states.astype(dtype))
+    return jax.vmap(run)(stack)

@@ -112,7 +112,7 @@ def _model_and_shapes(
     if scans(options, platform) and options.peft != "none":
         shapes = _stacked(shapes, config, lambda *x: x[0].update(shape=(len(x), *x[0].shape)))
     kind = PromptModel if family_of(config).answers_prompts and config.language_head else HeadModel
-    return kind(config, options.dtype), shapes
+    return kind(config, options.dtype, float32_states=platform == "cpu"), shapes
 
 
 def _stacked(weights: Params, config: NetworkConfig, stack: Callable[..., Any]) -> Params:

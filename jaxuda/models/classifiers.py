@@ -51,6 +51,8 @@ class TrainableModel:
     remat: bool = field(default=False, metadata=NO_EFFECT)
     scan: bool = field(default=False, metadata=NO_EFFECT)
     attention: Kernel = field(default="plain", metadata=NO_EFFECT)
+    # Whether only products take `dtype`. A CPU would convert to float32 and back at each other op.
+    float32_states: bool = field(default=False, metadata=NO_EFFECT)
     shared_dropout: bool = added_field(True, released=False)
 
     @property
@@ -64,7 +66,8 @@ class TrainableModel:
     ) -> Activations:
         repeat = LayerLoop(self.remat, self.scan)
         kernel = self.attention if key is None else self.training_attention
-        execution = Execution(self.dtype, repeat, kernel, self.shared_dropout)
+        states = "float32" if self.float32_states else self.dtype
+        execution = Execution(self.dtype, states, repeat, kernel, self.shared_dropout)
         network = family_of(self.config).network(self.config, execution)
         variables = peft.variables(frozen, params, self.lora_alpha / self.lora_rank)
         return network.apply(variables, batch, rngs=dropout_rngs(key))

@@ -15,7 +15,7 @@ from jaxtyping import Array
 from jaxuda.models import peft
 from jaxuda.models.attention import Kernel, Mask, PreparedMask, prepare_mask
 from jaxuda.models.dropout import Places, token_places
-from jaxuda.models.layers import ROW_AXES, States, Tokens
+from jaxuda.models.layers import ROW_AXES, Linear, States, Tokens
 from jaxuda.models.peft import Params
 from jaxuda.models.positions import positions_in_segment
 
@@ -130,10 +130,17 @@ def split_by_row(x: Array) -> Array:
 
 @dataclass(frozen=True)
 class Execution:
-    dtype: str = "float32"
+    dtype: str = "float32"  # Of the operands of its matrix products.
+    states: str = "float32"  # The dtype of all that lies between them.
     repeat: LayerLoop = LayerLoop()
     attention: Kernel = "plain"
     shared_dropout: bool = True  # Whether all queries share attention's dropout mask.
+
+    def linear(self, features: int, use_bias: bool = False, **options: Any) -> Linear:
+        return Linear(features, use_bias, self.dtype, **options)
+
+    def affine(self, features: int, name: str) -> Linear:
+        return self.linear(features, use_bias=True, name=name)
 
     def prepare_mask(self, mask: Mask, heads: int) -> PreparedMask:
         return prepare_mask(self.attention, mask, heads, self.dtype)

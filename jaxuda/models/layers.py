@@ -1,4 +1,4 @@
-"""The layers that networks are built from. Each computes in the dtype of its input."""
+"""The layers that networks are built from. Each gives states in the dtype of its input."""
 
 import functools
 from collections.abc import Callable
@@ -12,16 +12,24 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Int
 
 from jaxuda.models import peft
+from jaxuda.models.products import product
 
 Tokens = Int[Array, "rows width"]
 States = Float[Array, "rows width features"]
 
 ROW_AXES = ("data", "fsdp")  # The mesh axes that split a batch's rows.
 
+
+def _gelu(x: Array) -> Array:
+    """As PyTorch writes it. JAX's takes erfc, which costs a CPU three times as much."""
+    wide = x.astype(jnp.float32)
+    return (0.5 * wide * (1 + jax.lax.erf(wide * 0.5**0.5))).astype(x.dtype)
+
+
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "relu": jax.nn.relu,
     "tanh": jnp.tanh,
-    "gelu": functools.partial(jax.nn.gelu, approximate=False),
+    "gelu": _gelu,
     "gelu_new": functools.partial(jax.nn.gelu, approximate=True),
     "gelu_pytorch_tanh": functools.partial(jax.nn.gelu, approximate=True),
     "silu": jax.nn.silu,
@@ -34,6 +42,8 @@ class Linear(nn.Module):
 
     features: int
     use_bias: bool = False
+    dtype: DTypeLike = jnp.float32  # Of the product's operands.
+    adds_bias: bool = True  # If not, its caller does, within work that the backward pass repeats.
     scales_output: bool = True  # If not, its caller applies IA3's vector where that costs less.
 
     @nn.compact
@@ -49,14 +59,17 @@ class Linear(nn.Module):
             x = scaled(inputs[0], scales)
         else:
             x = jax.checkpoint(lambda xs, scales: scaled(before(*xs), scales))(inputs, scales)
-        y = x @ kernel.astype(x.dtype)
+        multiply = functools.partial(product, operands=self.dtype)
+        y = multiply(x, kernel)
         if self.use_bias:
-            y += self.param("bias", nn.initializers.zeros, (self.features,)).astype(x.dtype)
+            bias = self.param("bias", nn.initializers.zeros, (self.features,))
+            if self.adds_bias:
+                y += bias.astype(x.dtype)
         if lora := self._added(x.dtype, peft.LORA_DOWN, peft.LORA_UP):
-            y += x @ lora[0] @ lora[1]
+            y += multiply(multiply(x, lora[0]), lora[1])
         if adapter := self._added(x.dtype, *peft.ADAPTER):
             down, down_bias, up, up_bias = adapter
-            y += jax.nn.relu(y @ down + down_bias) @ up + up_bias
+            y += multiply(jax.nn.relu(multiply(y, down) + down_bias), up) + up_bias
         return scaled(y, self._added(jnp.float32, peft.OUTPUT_SCALE)) if self.scales_output else y
 
     def _added(self, dtype: DTypeLike, *names: str) -> list[Array]:
@@ -90,9 +103,6 @@ def _scale_backward(saved: tuple[Array, Array], gradient: Array) -> tuple[Array,
 _scale.defvjp(lambda *given: (_scale(*given), given), _scale_backward)
 
 
-Affine = functools.partial(Linear, use_bias=True)
-
-
 class Offsets(nn.Module):
     """A bias with no matrix of its own."""
 
@@ -101,23 +111,6 @@ class Offsets(nn.Module):
     @nn.compact
     def __call__(self) -> Float[Array, "features"]:
         return self.param("bias", nn.initializers.zeros, (self.features,))
-
-
-def layer_norm(epsilon: float, name: str, dtype: DTypeLike, bias: bool = True) -> nn.LayerNorm:
-    return nn.LayerNorm(epsilon, dtype=dtype, use_bias=bias, use_fast_variance=False, name=name)
-
-
-def stored(x: States) -> States:
-    """`x`, but a CPU computes it, and its gradient, only once.
-
-    That compiler would add up all earlier layers' terms afresh wherever a residual is read, so a
-    step's work would grow with the square of the depth. It drops barriers, and repeats no division.
-    """
-
-    def divided(x: States) -> States:
-        return x / jax.lax.optimization_barrier(jnp.ones_like(x))
-
-    return jax.lax.platform_dependent(x, cpu=divided, default=lambda x: x)
 
 
 def on_each_device(call: Callable[..., Array]) -> Callable[..., Array]:

@@ -14,6 +14,7 @@ from jaxuda.data.batches.packing import Packed
 from jaxuda.errors import UsageError
 from jaxuda.models.attention import Heads, Mask
 from jaxuda.models.layers import Tokens
+from jaxuda.models.products import stored
 from jaxuda.system.fingerprint import identity
 
 
@@ -21,7 +22,7 @@ def positions_in_segment(segments: Tokens) -> Tokens:
     """Counts from 0 in each text. Padding is all at 0."""
     places = jnp.arange(segments.shape[1])
     opens = segments != jnp.pad(segments[:, :-1], ((0, 0), (1, 0)))
-    return jnp.where(segments > 0, places - jax.lax.cummax(places * opens, axis=1), 0)
+    return stored(jnp.where(segments > 0, places - jax.lax.cummax(places * opens, axis=1), 0))
 
 
 class CausalRows(NamedTuple):
@@ -93,9 +94,9 @@ class Turn(NamedTuple):
 
     def __call__(self, x: Heads) -> Heads:
         """As in transformers, a feature of the first half pairs with one of the second."""
-        first, second = jnp.split(x, 2, axis=-1)
+        first, second = jnp.split(stored(x), 2, axis=-1)
         turned = first * self.cos - second * self.sin, second * self.cos + first * self.sin
-        return jnp.concatenate([half.astype(x.dtype) for half in turned], axis=-1)
+        return stored(jnp.concatenate([half.astype(x.dtype) for half in turned], axis=-1))
 
 
 @identity("Rotary")
@@ -136,4 +137,4 @@ class Rotary:
             length, low, high = self.ramp
             kept = np.clip((length * rates / (2 * math.pi) - low) / (high - low), 0, 1)
         angles = positions[..., None, None] * ((1 - kept) * rates / self.slowing + kept * rates)
-        return Turn(jnp.cos(angles), jnp.sin(angles))
+        return Turn(stored(jnp.cos(angles)), stored(jnp.sin(angles)))

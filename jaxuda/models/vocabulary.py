@@ -1,14 +1,17 @@
 """From states to the likelihood of tokens. A large vocabulary is taken a part at a time."""
 
+import functools
 import math
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float
 
 from jaxuda.losses.sequence import segment_mean, sequence_nll
 from jaxuda.models.layers import States, Tokens
+from jaxuda.models.products import product
 
 Table = Float[Array, "vocabulary features"]
 Bias = Float[Array, "vocabulary"] | None
@@ -24,18 +27,20 @@ class Readout(NamedTuple):
     states: States
     table: Table
     bias: Bias = None
+    dtype: DTypeLike = jnp.float32  # Of the product's operands.
 
     @property
     def logits(self) -> Float[Array, "rows width vocabulary"]:
         """In float32."""
-        logits = _logits(self.states, self.table.astype(self.states.dtype))
+        logits = product(self.states, self.table, self.dtype, jnp.float32, transposed=True)
         return logits if self.bias is None else logits + self.bias
 
     def nll(self, tokens: Tokens, segments: Tokens, count: int) -> Float[Array, "count"]:
         """Of each answer, averaged over its tokens."""
         if len(self.table) <= _MOST_AT_ONCE:
             return sequence_nll(self.logits, tokens, segments, count)
-        return segment_mean(_nll_in_parts(*self, tokens)[..., None], segments, count)[:, 0]
+        each = _nll_in_parts(self.dtype, self.states, self.table, self.bias, tokens)
+        return segment_mean(each[..., None], segments, count)[:, 0]
 
 
 def states_at(chosen: Bool[Array, "rows answers tokens"], states: States) -> States:
@@ -54,21 +59,6 @@ def marked_states(inputs: Tokens, states: States, answers: int) -> States:
     return states_at(number[:, None] == jnp.arange(1, answers + 1)[:, None], states)
 
 
-@jax.custom_vjp
-def _logits(states: States, table: Array) -> Array:
-    return jnp.einsum("rwd,vd->rwv", states, table, preferred_element_type=jnp.float32)
-
-
-def _logits_backward(saved: tuple[Array, Array], gradient: Array) -> tuple[Array, Array]:
-    """In the states' dtype, as every other product's is."""
-    states, table = saved
-    gradient = gradient.astype(states.dtype)
-    return gradient @ table, jnp.einsum("rwv,rwd->vd", gradient, states)
-
-
-_logits.defvjp(lambda *given: (_logits(*given), given), _logits_backward)
-
-
 def _parts(table: Table) -> Array:
     return jnp.arange(math.ceil(len(table) / _PART))
 
@@ -80,27 +70,30 @@ def _part(readout: Readout, tokens: Tokens, index: Array) -> tuple[Array, Readou
     first = jnp.minimum(index * size, vocabulary - size)
     ids = first + jnp.arange(size)
     is_new = ids >= index * size  # The last part overlaps the one before it.
-    layer = jax.tree.map(lambda x: jax.lax.dynamic_slice_in_dim(x, first, size), readout[1:])
-    part = Readout(readout.states, *layer)
+    rows = functools.partial(jax.lax.dynamic_slice_in_dim, start_index=first, slice_size=size)
+    part = readout._replace(table=rows(readout.table), bias=jax.tree.map(rows, readout.bias))
     return first, part, jnp.where(is_new, part.logits, _ABSENT), is_new & (tokens[..., None] == ids)
 
 
-@jax.custom_vjp
-def _nll_in_parts(states: States, table: Table, bias: Bias, tokens: Tokens) -> Array:
-    return _nll_forward(states, table, bias, tokens)[0]
+@functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
+def _nll_in_parts(
+    dtype: DTypeLike, states: States, table: Table, bias: Bias, tokens: Tokens
+) -> Array:
+    return _nll_forward(dtype, states, table, bias, tokens)[0]
 
 
-def _nll_forward(states: States, table: Table, bias: Bias, tokens: Tokens) -> tuple[Array, tuple]:
+def _nll_forward(
+    dtype: DTypeLike, states: States, table: Table, bias: Bias, tokens: Tokens
+) -> tuple[Array, tuple]:
     """An online softmax. It also sums the table's expected row, which is the states' gradient."""
-    readout = Readout(states, table, bias)
+    readout = Readout(states, table, bias, dtype)
 
     def add(sums: tuple[Array, ...], index: Array) -> tuple[tuple[Array, ...], None]:
         top, total, right, expected = sums
         _, part, logits, is_right = _part(readout, tokens, index)
         higher = jnp.maximum(top, logits.max(axis=-1, keepdims=True))
         weights, fade = jnp.exp(logits - higher), jnp.exp(top - higher)
-        factors = (x.astype(states.dtype) for x in (weights, part.table))
-        expected = fade * expected + jnp.matmul(*factors, preferred_element_type=jnp.float32)
+        expected = fade * expected + product(weights, part.table, dtype)
         right += jnp.where(is_right, logits, 0).sum(axis=-1, keepdims=True)
         return (higher, fade * total + weights.sum(axis=-1, keepdims=True), right, expected), None
 
@@ -108,18 +101,20 @@ def _nll_forward(states: States, table: Table, bias: Bias, tokens: Tokens) -> tu
     start: tuple[Array, ...] = zeros + _ABSENT, zeros, zeros, jnp.zeros(states.shape)
     (top, total, right, expected), _ = jax.lax.scan(add, start, _parts(table))
     nll = (top - right + jnp.log(total))[..., 0]
-    return nll, (readout, tokens, top, total, expected / total)
+    return nll, (states, table, bias, tokens, top, total, expected / total)
 
 
-def _nll_backward(saved: tuple, gradient: Array) -> tuple[Array, Array, Bias, None]:
+def _nll_backward(
+    dtype: DTypeLike, saved: tuple, gradient: Array
+) -> tuple[Array, Array, Bias, None]:
     """The loop is for a table that is trained. For a frozen one, the compiler drops it."""
-    readout, tokens, top, total, expected = saved
-    states, gradient = readout.states, gradient[..., None]
+    states, table, bias, tokens, top, total, expected = saved
+    readout, gradient = Readout(states, table, bias, dtype), gradient[..., None]
 
     def add(sums: tuple[Array, Bias], index: Array) -> tuple[tuple[Array, Bias], None]:
         first, _, logits, is_right = _part(readout, tokens, index)
         each = gradient * (jnp.exp(logits - top) / total - is_right)
-        rows = jnp.einsum("rwv,rwd->vd", each.astype(states.dtype), states)
+        rows = product(jax.lax.collapse(each, 0, 2).T, jax.lax.collapse(states, 0, 2), dtype)
 
         def added(whole: Array, more: Array) -> Array:
             more = jax.lax.dynamic_slice_in_dim(whole, first, len(more)) + more.astype(whole.dtype)

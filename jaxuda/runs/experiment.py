@@ -11,7 +11,8 @@ from jaxuda.config.sweep import Run, runs_of
 from jaxuda.data.problem import Problem
 from jaxuda.errors import DivergedError, UsageError
 from jaxuda.runs import folders, start_from
-from jaxuda.runs.resolve import Experiment, with_dtype
+from jaxuda.runs.devices import with_dtype
+from jaxuda.runs.resolve import Experiment
 from jaxuda.runs.sweep_report import check_baseline, has_whole_report, read_board, write_report
 from jaxuda.system import hosts, run_files
 from jaxuda.system.lock import locked

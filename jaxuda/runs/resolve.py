@@ -3,7 +3,6 @@
 import contextlib
 import itertools
 import logging
-import re
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -53,20 +52,6 @@ def resolve_config(config: Config, given: Collection[str], workdir: Path) -> Exp
     _check_limits(config, workdir)
     config, choices = _begun(config, given, workdir) or (config, None)
     return Experiment(config, workdir, Inputs(), choices)
-
-
-def with_dtype(config: Config, device: Any = None) -> Config:
-    """Decides `model.dtype=auto` for `device` or else this job's. A folder records the outcome."""
-    if config.model.dtype != "auto":
-        return config
-    if device is None:
-        import jax  # Late: a finished folder needs no JAX.
-
-        device = jax.local_devices()[0]
-    # NVIDIA's cards multiply bfloat16 from Ampere on. Other accelerators have no such number.
-    capability = re.fullmatch(r"(\d+)\.\d+", str(getattr(device, "compute_capability", "")))
-    has_it = device.platform != "cpu" and not (capability and int(capability[1]) < 8)
-    return freeze(flatten(config) | {"model.dtype": "bfloat16" if has_it else "float32"})
 
 
 def resolve_adapt(

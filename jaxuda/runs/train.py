@@ -16,6 +16,7 @@ from jaxuda.errors import DivergedError
 from jaxuda.models.assembly import describe_classifier
 from jaxuda.models.backbone import Backbone, abstract_backbone
 from jaxuda.runs.defaults.duration import log_expected_time
+from jaxuda.runs.devices import check_not_on_cpu_by_accident, warn_of_slow_dtype
 from jaxuda.runs.inputs import Inputs
 from jaxuda.runs.plan import Group, RunPlan, plan_groups
 from jaxuda.runs.score import complete, finish
@@ -37,8 +38,10 @@ def train_runs(
 ) -> list[str]:
     """Gives the cause of each run that failed. `records` has what each folder is to hold."""
     config = records[workdir].config
+    check_not_on_cpu_by_accident()
     mesh = job_mesh(config.mesh)
     device = mesh.devices.flat[0]
+    warn_of_slow_dtype(config, workdir, device)
 
     def backbone_of(run: Run) -> Backbone:
         files = inputs.backbones.find(run.config.model.name, records[run.folder].model_revision)

@@ -14,7 +14,7 @@ def enable_compile_cache() -> None:
     """A folder that the user has given to JAX is left as it is."""
     if jax.config.values["jax_compilation_cache_dir"] is not None:
         return
-    if hosts.several():
+    if hosts.several() and jax.default_backend() == "gpu":
         # Only the first host writes. If it alone then found a program, the others would wait
         # for ever for its share of the autotuning.
         return

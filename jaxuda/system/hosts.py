@@ -1,5 +1,6 @@
 """The processes of one job, which all run the same program. A lone one needs no JAX here."""
 
+import importlib.util
 import json
 import os
 import sys
@@ -46,6 +47,19 @@ def join(config: "MeshConfig") -> None:
             "give mesh.coordinator, mesh.processes and mesh.process_id. To run alone, give none "
             "of them and set mesh.distributed=false."
         ) from error
+
+
+def check_joined() -> None:
+    """On a TPU pod, JAX has a process on every host whether or not they were joined."""
+    if importlib.util.find_spec("libtpu") is None:
+        return
+    import jax
+
+    if not jax.distributed.is_initialized() and jax.process_count() > 1:
+        raise UsageError(
+            f"This is one of the {jax.process_count()} hosts of a TPU pod. Set "
+            "mesh.distributed=true, and run the same command on every host."
+        )
 
 
 def _own_cards(config: "MeshConfig") -> list[int] | None:

@@ -11,7 +11,7 @@ from pathlib import Path
 import filelock
 
 from jaxuda.errors import UsageError
-from jaxuda.system import hosts
+from jaxuda.system import hosts, run_files
 from jaxuda.system.storage import is_remote, write_whole
 
 logger = logging.getLogger(__name__)
@@ -22,12 +22,22 @@ _BEAT = 10.0  # Seconds. A bucket allows one write a second to an object.
 @contextlib.contextmanager
 def locked(folder: Path) -> Iterator[None]:
     """The first host holds the lock for its job. One that is killed never blocks its resume."""
+    # A finished folder is only read, and another job may hold the TPU.
+    if not _has_results(folder):
+        hosts.check_joined()
     with contextlib.ExitStack() as holding:
         lock = _leased if is_remote(folder) else _file_locked
         hosts.on_first(lambda: holding.enter_context(lock(folder)))
         if hosts.several():
             _check_shared(folder)
         yield
+
+
+def _has_results(folder: Path) -> bool:
+    """A folder that cannot be read has its own error once it is locked."""
+    with contextlib.suppress(Exception):
+        return any((folder / name).exists() for name in (run_files.METRICS, run_files.REPORT))
+    return False
 
 
 def _check_shared(folder: Path) -> None:
@@ -88,7 +98,6 @@ def _leased(folder: Path) -> Iterator[None]:
             time.sleep(3 * _BEAT)
         free = read() in (before, None)
         if free:
-            folder.mkdir(parents=True, exist_ok=True)
             ours = write()
             time.sleep(_BEAT / 10)  # Of two jobs that start together, the later write wins.
             free = read() == ours

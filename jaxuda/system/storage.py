@@ -57,11 +57,13 @@ def write_whole(path: Path, content: bytes) -> None:
 def writing(path: Path) -> Iterator[BinaryIO]:
     """A kill or an error leaves the old file, and only the block's end makes the new one."""
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        if is_remote(path):  # A bucket shows an object only once it is whole.
+        # A bucket shows an object only once it is whole. It needs no folders, and asking for one
+        # in an empty bucket takes a right to the bucket itself.
+        if is_remote(path):
             yield (held := io.BytesIO())
             path.write_bytes(held.getvalue())
         else:
+            path.parent.mkdir(parents=True, exist_ok=True)
             yield from _write_and_rename(path)
     except OSError as error:
         raise UsageError(f"Cannot write {path}: {error.strerror or error}.") from error

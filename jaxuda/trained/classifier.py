@@ -10,6 +10,7 @@ import numpy as np
 from jaxuda.errors import UsageError
 from jaxuda.evaluation.predictions import decide
 from jaxuda.system import hosts, run_files
+from jaxuda.system.allocator import keeping_freed_memory
 from jaxuda.system.storage import as_folder, on_disk
 from jaxuda.trained.export import write_export
 from jaxuda.trained.predictor import Predictor
@@ -43,7 +44,8 @@ class Classifier:
         """A row for each text and a column for each of `labels`. They are calibrated."""
         if isinstance(texts, str) and not _names_a_file(texts):
             raise UsageError(f"There is no file {texts[:80]!r}. For one text, pass it in a list.")
-        return self._predictor.probabilities(texts, progress)
+        with keeping_freed_memory():
+            return self._predictor.probabilities(texts, progress)
 
     def export(self, folder: str | os.PathLike[str]) -> None:
         """Writes a new folder that transformers or peft loads, with a script that predicts."""

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -26,6 +27,7 @@ from jaxuda.evaluation.predictions import predictions_table
 from jaxuda.models.assembly import build_classifier
 from jaxuda.models.backbone import Backbone, abstract_backbone
 from jaxuda.models.classifiers import Ensemble, HeadModel
+from jaxuda.models.peft import Params
 from jaxuda.models.pooling import POOLER
 from jaxuda.models.pretrained.embedder import stored_frame, stored_pooling
 from jaxuda.models.pretrained.hub import Pretrained, find_pretrained, is_folder
@@ -35,7 +37,7 @@ from jaxuda.system.run_files import DESCRIPTION, PARAMS, Record
 from jaxuda.system.storage import read_json, write_json
 from jaxuda.trained.kept_columns import KeptColumns
 from jaxuda.training.backbones import Backbones
-from jaxuda.training.inference import Inferred, infer
+from jaxuda.training.inference import Inferred, infer, with_rounded_matrices
 from jaxuda.training.sharding import local_mesh, put_weights, to_host
 from jaxuda.training.stage import Trained
 
@@ -63,6 +65,10 @@ class Predictor:
         self.trained = dataclasses.replace(self.trained, params=params)
         self.labels = self.codec.labels
 
+    @functools.cached_property
+    def _rounded(self) -> Params:
+        return with_rounded_matrices(self.trained.params, self.trained.model.dtype)
+
     def infer(self, texts: Sequence[Text], progress: bool, vectors: bool = False) -> Inferred:
         return self._infer(texts, progress, vectors)[0]
 
@@ -71,7 +77,7 @@ class Predictor:
         if not texts:
             return Inferred(np.zeros((0, 0)), np.zeros((0, len(self.labels)))), 0
         trained, codec, parts, shortened = self.trained, self.codec, [], 0
-        model = trained.model, self.backbone.frozen, trained.params
+        model = trained.model, self.backbone.frozen, self._rounded
         # A prompt's examples each have the answers of every class.
         size = max(1, _SCORES_AT_ONCE // len(self.labels))
         for start in range(0, len(texts), size):
@@ -219,9 +225,20 @@ def _find_backbone(record: Record, moved_to: str | None, backbones: Backbones) -
         found = backbones.find(moved_to or record.model_name, record.model_revision)
     except UsageError as error:
         raise UsageError(f"{error} This run needs {record.model_name}. {hint}") from error
-    if found.revision != record.model_revision and not found.holds(record.model_files):
+    if found.revision != record.model_revision and not _is_a_copy(found, record):
         raise UsageError(
             f"This run was trained on {record.model_name} at revision {record.model_revision}, "
             f"but {found.name} is at {found.revision}. {hint}"
         )
     return found
+
+
+def _is_a_copy(found: Pretrained, record: Record) -> bool:
+    """A record may have the Hub's own hash of a file, so the cached model counts too."""
+    if found.holds(record.model_files):
+        return True
+    try:
+        cached = find_pretrained(record.model_name, record.model_revision, download=False)
+    except UsageError:
+        return False
+    return cached.revision == record.model_revision and found.holds(cached.checksums)

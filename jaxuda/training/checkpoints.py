@@ -17,15 +17,17 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 import orbax.checkpoint as ocp
-from jax.sharding import Mesh
 
 from jaxuda.errors import UsageError
 from jaxuda.system import hosts, integrity, workers
 from jaxuda.system.fingerprint import fingerprint
 from jaxuda.system.storage import is_remote, read_json, remove_tree, write_json
 from jaxuda.training.sharding import put_stacked
+from jaxuda.training.stacking import Stack
 from jaxuda.training.step import State
+from jaxuda.training.used_tokens import with_table_size
 
+TABLE_SIZE = "table_size"  # A key of the notes: the embedding rows that the stack trains.
 _MEMBERS = "stages.json"
 # Orbax numbers its operations for the whole process, so workers take turns with it.
 _TURN = threading.RLock()
@@ -92,45 +94,64 @@ class Checkpoints:
         self._runs = len(members)
         hosts.on_first(write_json, folder / _MEMBERS, list(members))
         options = ocp.CheckpointManagerOptions(max_to_keep=1, cleanup_tmp_directories=True)
-        handlers = {
-            # The OCDBT format globs its own path, and loses the arrays if that has a bracket.
-            "state": ocp.StandardCheckpointHandler(use_ocdbt=not glob.has_magic(str(folder))),
-            "notes": ocp.JsonCheckpointHandler(),
-        }
+        # The OCDBT format globs its own path, and loses the arrays if that has a bracket.
+        ocdbt = not glob.has_magic(str(folder))
+        # On a GPU, Orbax would pin as much of the host's memory as the state has.
+        saver = ocp.PyTreeCheckpointHandler(use_ocdbt=ocdbt, enable_pinned_host_transfer=False)
+        handlers = ocp.handlers.DefaultCheckpointHandlerRegistry()
+        handlers.add("state", ocp.args.PyTreeSave, saver)
+        handlers.add(
+            "state", ocp.args.StandardRestore, ocp.StandardCheckpointHandler(use_ocdbt=ocdbt)
+        )
+        for arguments in (ocp.args.JsonSave, ocp.args.JsonRestore):
+            handlers.add("notes", arguments, ocp.JsonCheckpointHandler())
         with self._reading(folder):
-            self._manager = ocp.CheckpointManager(folder, options=options, item_handlers=handlers)
+            self._manager = ocp.CheckpointManager(
+                folder, options=options, handler_registry=handlers
+            )
 
     def save(self, step: int, state: State, notes: dict[str, Any]) -> None:
         items = ocp.args.Composite(
-            state=ocp.args.StandardSave(_changing(state)), notes=ocp.args.JsonSave(notes)
+            state=ocp.args.PyTreeSave(_changing(state)), notes=ocp.args.JsonSave(notes)
         )
         with _writing(self._folder):
             self._manager.save(step, args=items, force=True)
             if workers.is_worker():  # The others use the cores meanwhile.
                 self._manager.wait_until_finished()
 
-    def restore(self, fresh: State) -> Restored | None:
+    def restore(self, fresh: State, stack: Stack) -> Restored | None:
         """The latest one, laid on the devices as `fresh` is. It frees that first, to make room."""
         if self._manager.latest_step() is None:
             return None
+        if self._table_size(stack) != stack.model.config.vocabulary:
+            return self.restore_part(fresh, stack, range(self._runs))
         shapes = jax.tree.map(ocp.utils.to_shape_dtype_struct, _changing(fresh))
         _free(fresh)
         step, arrays, notes = self._read(shapes)
         return Restored(step, fresh._replace(**arrays), notes)
 
-    def restore_part(self, fresh: State, runs: range, mesh: Mesh) -> Restored:
-        """For a smaller stack of some of its `runs`. They pass through the host's memory."""
-        places = [min(runs.start + place, runs[-1]) for place in range(len(fresh.step))]
+    def restore_part(self, fresh: State, stack: Stack, runs: range) -> Restored:
+        """For a stack of some of its `runs` or embedding rows. They pass through the host."""
+        saved = with_table_size(stack.model, self._table_size(stack), _changing(fresh))
         shapes = jax.tree.map(
-            lambda x: np.broadcast_to(np.zeros((), x.dtype), (self._runs, *x.shape[1:])),
-            _changing(fresh),
+            lambda x: np.broadcast_to(np.zeros((), x.dtype), (self._runs, *x.shape[1:])), saved
         )
         _free(fresh)
         step, arrays, notes = self._read(shapes)
-        each = [jax.tree.map(operator.itemgetter(place), arrays) for place in places]
+        each = []
+        for slot in range(len(stack.slots)):
+            run = min(runs.start + slot, runs[-1])
+            each.append(stack.narrow(jax.tree.map(operator.itemgetter(run), arrays), slot))
         by_run = notes.keys() & {"counts", "curves", "scores"}
         notes |= {name: notes[name][runs.start : runs.stop] for name in by_run}
-        return Restored(step, fresh._replace(**put_stacked(each, mesh)), notes)
+        return Restored(step, fresh._replace(**put_stacked(each, stack.mesh)), notes)
+
+    def _table_size(self, stack: Stack) -> int:
+        """The embedding rows that the latest one has. If it does not say, it has them all."""
+        with self._reading(self.latest()):
+            items = ocp.args.Composite(notes=ocp.args.JsonRestore())
+            notes = self._manager.restore(self._manager.latest_step(), args=items)["notes"]
+        return notes.get(TABLE_SIZE, stack.stages[0].model.config.vocabulary)
 
     def _read(self, shapes: Any) -> tuple[int, dict[str, Any], dict[str, Any]]:
         step = self._manager.latest_step()

@@ -6,7 +6,7 @@ import re
 import resource
 import sys
 import time
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import jax
@@ -23,9 +23,12 @@ from jaxuda.models.classifiers import HeadModel, Outputs, TrainableModel, weight
 from jaxuda.models.families import family_of
 from jaxuda.models.families.family import NetworkConfig, Work
 from jaxuda.models.peft import Params
+from jaxuda.models.products import product
 from jaxuda.training.stage import Batches, Forward, Stage
 
 _SAMPLED_STEPS = 32
+_DTYPES = "float32", "bfloat16"
+_CLEARLY_FASTER = 1.3  # A processor that has the instructions reaches about 2.
 
 
 def training_flops(model: TrainableModel, examples: Examples) -> float:
@@ -137,8 +140,13 @@ _PEAKS = {
     "H200 NVL": 835,
     "H100": 989,
     "H200": 989,
+    "GH200": 989,
+    "B200": 2250,
+    "L40S": 362,
+    "L4": 121,
     "A100": 312,
     "RTX A6000": 155,
+    "TPU v4 lite": 138,
     "TPU v4": 275,
     "TPU v5 lite": 197,
     "TPU v5e": 197,
@@ -159,16 +167,40 @@ def peak_flops(device: jax.Device, dtype: str) -> float | None:
 def matrix_product_flops(device: jax.Device, dtype: str) -> float:
     """The best of five turns."""
     size, repeats = (2048, 2) if device.platform == "cpu" else (8192, 20)
-    with jax.default_device(device):
-        matrix = jax.random.normal(jax.random.key(0), (size, size), dtype)
-    product, seconds = jax.jit(jnp.matmul), []
-    for _ in range(6):  # The first compiles.
+    timed = _product_timer(device, dtype, size)
+    return 2 * size**3 * repeats / min(timed(repeats) for _ in range(5))
+
+
+@functools.cache
+def cpu_gains_from_bfloat16() -> bool:
+    """Whether XLA's products are clearly faster in it here. A processor's flags do not tell.
+
+    Each turn is about as short as a time slice, so other programs cannot slow them all.
+    """
+    device = jax.local_devices(backend="cpu")[0]
+    timers = [_product_timer(device, dtype, 640, one_core=True) for dtype in _DTYPES]
+    float32, bfloat16 = np.min([[timed(1) for timed in timers] for _ in range(20)], axis=0)
+    return bool(float32 > _CLEARLY_FASTER * bfloat16)
+
+
+def _product_timer(
+    device: jax.Device, dtype: str, size: int, one_core: bool = False
+) -> Callable[[int], float]:
+    """It gives the seconds of so many products of two square matrices."""
+    matrix = jax.device_put(
+        np.random.default_rng(0).normal(size=(size, size)).astype(dtype), device
+    )
+    result = "float32" if device.platform == "cpu" else dtype
+    options = {"xla_cpu_multi_thread_eigen": False} if one_core else None
+    multiply = jax.jit(lambda x, y: product(x, y, dtype, result), compiler_options=options)
+    multiply(matrix, matrix).block_until_ready()
+
+    def timed(repeats: int) -> float:
         started = time.perf_counter()
-        for _ in range(repeats):
-            result = product(matrix, matrix)
-        result.block_until_ready()
-        seconds.append(time.perf_counter() - started)
-    return 2 * size**3 * repeats / min(seconds)
+        jax.block_until_ready([multiply(matrix, matrix) for _ in range(repeats)])
+        return time.perf_counter() - started
+
+    return timed
 
 
 def peak_memory(device: jax.Device) -> int:

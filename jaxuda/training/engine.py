@@ -31,6 +31,8 @@ from jaxuda.training.sizing import (
     compile_step,
     device_memory,
     is_out_of_memory,
+    lower_step,
+    remedy_outside_the_pool,
     runs_that_fit,
     scoring_memory,
     size_step,
@@ -160,7 +162,11 @@ class Engine:
             compile_step(stack, frozen)
 
         frozen = self._backbone.frozen
-        if self._upcoming:
+        if self._upcoming and self._upcoming.devices[0].platform == "gpu":
+            # XLA times kernels on the card as it compiles, and caches the winners. Beside a stack
+            # that trains, it would measure noise, and compete for memory.
+            self._compiler.submit(lower_step, self._upcoming, frozen)
+        elif self._upcoming:
             self._compiler.submit(compile_first_part, self._upcoming)
 
     def _train(self, stack: Stack, whole: Whole = None) -> None:
@@ -194,17 +200,20 @@ class Engine:
             if not is_out_of_memory(error):
                 raise
             name, count = stack.stages[0].name, len(stack.stages)
-            if count > 1 and not hosts.several():
-                logger.warning("%d runs of %s ran out of memory, and go on in halves.", count, name)
+            said, fix = str(error).splitlines()[0], remedy_outside_the_pool(error)
+            if count > 1 and not fix and not hosts.several():
+                logger.warning(
+                    "%d runs of %s ran out of memory, and go on in halves. (%s)", count, name, said
+                )
                 return False
-            fix = "model.remat=true or, in a new run folder, more train.microbatches"
-            if count > 1:
+            if count > 1 and not fix:
                 fix = f"the same command with a mesh.max_stack below {count}"
+            fix = fix or "model.remat=true or, in a new run folder, more train.microbatches"
             message = f"The device ran out of memory in {name}. Try {fix}."
             if hosts.several():  # The others may not have, so this host must exit as a failed one.
                 error.add_note(message)
                 raise
-            raise UsageError(f"{message} ({str(error).splitlines()[0]})") from error
+            raise UsageError(f"{message} ({said})") from error
         return True
 
     def _train_and_keep(self, stack: Stack, ended: dict[str, Any], whole: Whole) -> None:
@@ -212,11 +221,11 @@ class Engine:
 
         def resume(fresh: State) -> Restored:
             """From its own checkpoint or, until it has one, from its share of a larger stack's."""
-            if (own := saves.restore(fresh)) or whole is None:
+            if (own := saves.restore(fresh, stack)) or whole is None:
                 return own or Restored(0, fresh, {})
             first = whole.index(members[0])
             with closing(Checkpoints(self._checkpoints, whole)) as theirs:
-                return theirs.restore_part(fresh, range(first, first + len(members)), stack.mesh)
+                return theirs.restore_part(fresh, stack, range(first, first + len(members)))
 
         def after_call(index: int, monitor: Monitor) -> None:
             if not index:
@@ -226,7 +235,7 @@ class Engine:
         with deferred_stop(self._mesh) as stopping, closing(saves):
             hooks = Hooks(resume, saves.save, stopping, after_call)
             state, summaries = train_stack(stack, frozen, self._events, self._logging, hooks)
-            kept = state.params, state.carried
+            trained, all_carried = state.params, state.carried
             steps, diverged = to_host((state.step, state.diverged))
             del state  # Frees the optimiser's.
             for index, stage in enumerate(stack.stages):
@@ -236,7 +245,8 @@ class Engine:
                     message = _divergence(stage, steps[index], saves.latest())
                     hosts.on_first(self._results.save_failure, stage.fingerprint, message)
                 elif steps[index] == stack.steps:
-                    params, carried = take_run(kept, index, self._mesh)
+                    params = stack.params_of(trained, index, frozen)
+                    carried = take_run(all_carried, index, self._mesh)
                     self._keep(stage, params, summaries[index], carried)
 
     def _keep(

@@ -18,6 +18,7 @@ from jaxuda.data.batches.packing import Packed, Plan, Widths, fill_batches, plan
 from jaxuda.data.batches.sampling import Sampler, salts
 from jaxuda.training.sharding import RUN, put_batch, row_shards
 from jaxuda.training.stage import Batches, Stage
+from jaxuda.training.used_tokens import Vocabulary
 
 _AHEAD = 4  # Calls.
 _DEALERS = 4  # Threads. NumPy's sorts leave the interpreter free.
@@ -42,9 +43,15 @@ class _Planned(NamedTuple):
 
 class Feed:
     def __init__(
-        self, stages: Sequence[Stage], layouts: Mapping[str, Layout], mesh: Mesh, steps: int = 1
+        self,
+        stages: Sequence[Stage],
+        layouts: Mapping[str, Layout],
+        mesh: Mesh,
+        steps: int = 1,
+        vocabularies: Sequence[Vocabulary] | None = None,
     ) -> None:
-        """A call has room for so many `steps`."""
+        """A call has room for so many `steps`. `vocabularies` renumber each stage's tokens."""
+        self._vocabularies = vocabularies
         self._layouts, self._mesh, self._steps = layouts, mesh, steps
         self._runs, self._parts = len(stages), stages[0].schedule.microbatches
         # In 0.1.0's dropout a text's bits depend on its row, so first fit alone must place it.
@@ -104,12 +111,18 @@ class Feed:
             return fill_batches(examples, share, widths, height)
 
         def build(i: int, j: int) -> Packed[np.ndarray]:
-            packed = [fill(id(one), j) for one in each[i * runs : (i + 1) * runs]]
+            slots = range(i * runs, (i + 1) * runs)
+            packed = [self._renumbered(fill(id(each[slot]), j), slot) for slot in slots]
             return jax.tree.map(
                 lambda *x: np.stack(x)[:, order].reshape(*leading, *x[0].shape[1:]), *packed
             )
 
         return put_batch(build, self._mesh, len(leading))
+
+    def _renumbered(self, batch: Packed[np.ndarray], slot: int) -> Packed[np.ndarray]:
+        if not self._vocabularies:
+            return batch
+        return batch._replace(inputs=self._vocabularies[slot].numbers[batch.inputs])
 
     def prefetch(
         self, calls: Iterable[range], pauses: Callable[[int], bool] = lambda step: False

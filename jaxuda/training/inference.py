@@ -9,10 +9,11 @@ from typing import NamedTuple
 import jax
 import numpy as np
 from jax.sharding import Mesh
+from jax.tree_util import DictKey
 from jaxtyping import Array, Float
 
 from jaxuda.data.batches.examples import Examples
-from jaxuda.data.batches.layout import round_up
+from jaxuda.data.batches.layout import ANSWER_COST, round_up
 from jaxuda.data.batches.packing import Packed, Plan, Widths, fill_rows, plan_rows
 from jaxuda.models.classifiers import Model
 from jaxuda.models.peft import Params
@@ -23,6 +24,8 @@ from jaxuda.training.sharding import compiler_options, put_batch, put_weights, r
 _TOKENS_A_CALL = {"cpu": 1024, "other": 8192}  # For each device.
 _MOST_ANSWER_TOKENS = 256  # Of one example.
 _PLANNED_AT_ONCE = 2048  # First-fit is quadratic.
+_SAMPLED = 256  # Texts, by which the width of the answers is chosen.
+_TEXTS_A_ROW = 1, 2, 3, 4, 6, 8, 12, 16
 
 
 class Inferred(NamedTuple):
@@ -54,6 +57,7 @@ def infer(
     It is not `stoppable` where a stage's steps would be lost with it.
     """
     frozen, params = put_weights((frozen, params), mesh)
+    params = with_rounded_matrices(params, model.dtype)
     # With many classes, a prompt's answers would make a row as wide as all of them.
     size = examples.choices
     if examples.longest()[1] > _MOST_ANSWER_TOKENS:
@@ -82,17 +86,25 @@ def infer(
     )
 
 
+def with_rounded_matrices(params: Params, dtype: str) -> Params:
+    """Those of the network's layers, as its products would round them for every batch."""
+
+    def leaf(path: tuple[DictKey, ...], x: Array) -> Array:
+        *modules, name = (str(one.key) for one in path)
+        is_in_a_layer = any(module.startswith("layer_") for module in modules[:-1])
+        return x.astype(dtype) if name == "kernel" and is_in_a_layer else x
+
+    return jax.tree.map_with_path(leaf, params)
+
+
 def _batches(examples: Examples, mesh: Mesh) -> Iterator[tuple[np.ndarray, Packed[Array]]]:
     """Batches of one shape. Its sizes come from short ladders, so later calls rarely compile."""
     lengths = examples.lengths
-    longest, answer_tokens = examples.longest()
-    width = max(64, _power_of_two(longest))
-    per_row = _power_of_two(int(width / lengths[:, 0].mean()))
-    # With many labels the answers outweigh the input, and sharing a row only costs attention.
-    per_row = max(1, min(per_row, width // max(answer_tokens, 1)))
-    widths = Widths(width, round_up(per_row * answer_tokens, 8))
+    widths = _row_widths(examples)
     fewest_inputs, fewest_answers = lengths.min(axis=0).tolist()
-    slots = widths.answers // fewest_answers if fewest_answers else width // min(fewest_inputs, 4)
+    slots = widths.inputs // min(fewest_inputs, 4)
+    if fewest_answers:
+        slots = widths.answers // fewest_answers
 
     budget = _TOKENS_A_CALL.get(mesh.devices.flat[0].platform, _TOKENS_A_CALL["other"])
     rows = max(1, budget // max(widths)) * mesh.size
@@ -112,6 +124,19 @@ def _batches(examples: Examples, mesh: Mesh) -> Iterator[tuple[np.ndarray, Packe
             places = iter(range(len(indices)))
             local = [[next(places) for _ in row] for row in chunk]
             yield indices, put_batch(functools.partial(share, examples.take(indices), local), mesh)
+
+
+def _row_widths(examples: Examples) -> Widths:
+    """With the room for answers that costs least. Too little leaves a row of short texts empty."""
+    longest, answer_tokens = examples.longest()
+    width = max(64, _power_of_two(longest))
+    if not answer_tokens:
+        return Widths(width, 0)
+    sample = examples.lengths[:: math.ceil(len(examples) / _SAMPLED)]
+    # With many labels the answers outweigh the input, and sharing a row only costs attention.
+    counts = [count for count in _TEXTS_A_ROW if count == 1 or count * answer_tokens <= width]
+    options = sorted({Widths(width, round_up(count * answer_tokens, 8)) for count in counts})
+    return min(options, key=lambda x: len(plan_rows(sample, x)) * (width + ANSWER_COST * x.answers))
 
 
 def _power_of_two(at_least: int) -> int:

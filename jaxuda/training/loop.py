@@ -17,11 +17,11 @@ from jax.sharding import Mesh
 from jaxuda.config.schema import TrainConfig
 from jaxuda.errors import number_of
 from jaxuda.models.peft import Params
-from jaxuda.system.allocator import release_freed_memory
-from jaxuda.training.checkpoints import Restored
+from jaxuda.system.allocator import heap_watcher, release_freed_memory
+from jaxuda.training.checkpoints import TABLE_SIZE, Restored
 from jaxuda.training.inference import infer
 from jaxuda.training.monitor import Monitor, monitoring
-from jaxuda.training.sharding import RUN, make_mesh, put_weights, row_shards, take_run, to_host
+from jaxuda.training.sharding import RUN, make_mesh, put_weights, row_shards, to_host
 from jaxuda.training.signals import largest_of_hosts
 from jaxuda.training.sizing import compile_step
 from jaxuda.training.stacking import Stack
@@ -71,7 +71,7 @@ def calls(
     period = stops_every or steps.stop
     ends = (step for step in steps if step == steps.start or step % period % size == 0)
     spans = itertools.starmap(range, itertools.pairwise(itertools.chain(ends, [steps.stop])))
-    programs, step = {}, steps.start
+    programs, step, watch_heap = {}, steps.start, heap_watcher()
     count = functools.cache(lambda steps: put_weights(np.array(steps, np.int32), stack.mesh))
 
     with contextlib.closing(stack.feed().prefetch(spans, pauses)) as loads:
@@ -88,6 +88,7 @@ def calls(
             state, metrics = programs[shape](
                 state, frozen, batches, keys, *[count(taken)] * (size > 1)
             )
+            watch_heap()
             step += taken
             yield Call(step, state, metrics, counts, starved)
             asked = time.perf_counter()
@@ -130,7 +131,8 @@ def train_stack(
             hooks.after_call(index, monitor)
             if saving:
                 with timer.saving():
-                    hooks.save(step, state, monitor.notes())
+                    notes = monitor.notes() | {TABLE_SIZE: stack.model.config.vocabulary}
+                    hooks.save(step, state, notes)
                 monitor.events.upload()
                 if stopping:
                     logger.info("Stopping, and saving step %d. The same command resumes.", step)
@@ -144,7 +146,7 @@ def _evaluate(stack: Stack, frozen: Params, state: State, monitor: Monitor) -> N
     for run, stage in enumerate(stack.stages):
         if diverged[run] or not stage.scored_on:
             continue
-        params = take_run(state.params, run, mesh)
+        params = put_weights(stack.params_of(state.params, run, frozen), mesh)
         sides = Counter(one.side for one in stage.scored_on.values())
         for checksum, (side, name, examples, score) in stage.scored_on.items():
             given = stage.model, frozen, params, examples, mesh

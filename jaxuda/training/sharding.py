@@ -19,17 +19,29 @@ from jaxuda.errors import UsageError
 from jaxuda.models.backbone import Backbone, with_weights
 from jaxuda.models.layers import ROW_AXES
 from jaxuda.models.pretrained.hub import Pretrained
+from jaxuda.system import hosts
 from jaxuda.system.compile_cache import enable_compile_cache
 
 RUN = "run"
 DATA, FSDP = ROW_AXES
 
+_COMPILER_OPTIONS: dict[str, dict[str, Any]] = {
+    # To merge the products of q, k and v, XLA would copy all three out of the result.
+    "gpu": {"xla_gpu_dot_merger_threshold_mb": 0},
+    "cpu": {
+        "xla_cpu_prefer_vector_width": 512,  # Where the processor has it.
+        "xla_cpu_copy_insertion_use_region_analysis": True,  # Or Adam copies its moments.
+        "xla_disable_hlo_passes": "cse_barrier_expander",  # jax 0.10 would ignore `stored`.
+    },
+}
 # JAX lists an array's shards on first use, with no lock: two threads would list each shard twice.
 _LISTING_SHARDS = threading.Lock()
 
 
 def job_mesh(config: MeshConfig, devices: Sequence[Any] | None = None) -> Mesh:
     """The mesh of a single run, over `devices` or else those of every process."""
+    if not devices:
+        hosts.check_joined()
     found = list(devices or jax.devices())
     chosen = [
         device
@@ -73,10 +85,7 @@ def make_mesh(devices: Sequence[Any], runs: int = 1, fsdp: int = 1) -> Mesh:
 
 
 def compiler_options(mesh: Mesh) -> dict[str, Any]:
-    if mesh.devices.flat[0].platform != "gpu":
-        return {}
-    # To merge the products of q, k and v, XLA would copy all three out of the result.
-    return {"xla_gpu_dot_merger_threshold_mb": 0}
+    return _COMPILER_OPTIONS.get(mesh.devices.flat[0].platform, {})
 
 
 def row_shards(mesh: Mesh) -> int:

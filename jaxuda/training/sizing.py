@@ -2,6 +2,7 @@
 
 import functools
 import math
+import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -17,10 +18,15 @@ from jaxuda.training import sharding
 from jaxuda.training.feed import leading_axes
 from jaxuda.training.stacking import KEY_KIND, Stack
 from jaxuda.training.step import init_state
+from jaxuda.training.used_tokens import with_table_size
 
 _USABLE_MEMORY = 0.9  # The rest is for prefetched batches, the next compilation and fragmentation.
 _PROGRAMS_KEPT = 32
 _SCORING_MEMORY = 2**28  # Of the activations.
+_OTHER_MEMORY = {
+    r"command buffer|cuda graph|instantiate": "a lower XLA_CLIENT_MEM_FRACTION, such as 0.8",
+    r"pinned|host memory|_host_bfc": "a host with more free memory",
+}
 
 
 class Memory(NamedTuple):
@@ -39,6 +45,17 @@ def is_out_of_memory(error: BaseException) -> bool:
     """A failed transfer raises a ValueError, as TensorStore does for a full disk."""
     is_of_device = isinstance(error, jax.errors.JaxRuntimeError) or "allocat" in str(error).lower()
     return is_of_device and "RESOURCE_EXHAUSTED" in str(error)
+
+
+def remedy_outside_the_pool(error: BaseException) -> str:
+    """What to do if the memory that ran out is not JAX's on the device. Fewer runs would not do."""
+    text = str(error).lower()
+    return next((remedy for words, remedy in _OTHER_MEMORY.items() if re.search(words, text)), "")
+
+
+def lower_step(stack: Stack, frozen: Params) -> jax.stages.Lowered:
+    """The host's part of compiling, which JAX remembers."""
+    return stack.step_function().lower(*step_shapes(stack, frozen))
 
 
 def compile_step(
@@ -114,6 +131,7 @@ def step_shapes(
         return jax.tree.map(leaf, tree)
 
     params = jax.eval_shape(stage.first_params, frozen)
+    params = with_table_size(stack.model, stack.model.config.vocabulary, params)
     settings = jax.tree.map(np.asarray, (stage.schedule, stage.options))
     state = jax.eval_shape(init_state, params, *settings, jax.eval_shape(stage.first_state, params))
     parts = stage.schedule.microbatches

@@ -19,12 +19,15 @@ from jaxuda.config.schema import TrainConfig
 from jaxuda.data.batches import layout
 from jaxuda.data.batches.layout import ANSWER_COST, Demand, Layout, round_up, shared_layout
 from jaxuda.data.batches.sampling import Stream
+from jaxuda.models.attention import MOST_FUSED_LOGITS
+from jaxuda.models.classifiers import Model
 from jaxuda.models.peft import Params
 from jaxuda.training.costs import training_flops_per_token
 from jaxuda.training.feed import Feed
-from jaxuda.training.sharding import FSDP, RUN, make_mesh, put_stacked, row_shards
+from jaxuda.training.sharding import FSDP, RUN, make_mesh, put_stacked, row_shards, take_run
 from jaxuda.training.stage import Stage
 from jaxuda.training.step import State, stacked_init, stacked_step
+from jaxuda.training.used_tokens import Vocabulary, vocabularies
 
 # Named, because dropout reads a key as two words, whatever JAX's default is.
 KEY_KIND = "threefry2x32"
@@ -91,6 +94,16 @@ class Stack:
         spare = round_up(len(self.stages), self.mesh.shape[RUN]) - len(self.stages)
         return [*self.stages, *[self.stages[-1]] * spare]
 
+    @cached_property
+    def vocabularies(self) -> list[Vocabulary] | None:
+        """For each slot, if they leave out some embedding rows."""
+        return vocabularies(self.slots)
+
+    @property
+    def model(self) -> Model:
+        """The one that the step runs."""
+        return self.vocabularies[0].smaller_model if self.vocabularies else self.stages[0].model
+
     @property
     def fingerprints(self) -> list[str]:
         return [stage.fingerprint for stage in self.stages]
@@ -148,23 +161,35 @@ class Stack:
     def program(self) -> Hashable:
         """Stacks that agree in this share one compiled step."""
         shape = len(self.slots), self.steps_per_call, *self.layouts.values()
-        return shape_of(self.stages[0]), self.mesh, *shape
+        return shape_of(self.stages[0]), self.model, self.mesh, *shape
 
     def with_stages(self, stages: Sequence[Stage]) -> "Stack":
         return dataclasses.replace(self, stages=stages)
 
     def feed(self) -> Feed:
-        return Feed(self.slots, self.layouts, self.mesh, self.steps_per_call)
+        return Feed(self.slots, self.layouts, self.mesh, self.steps_per_call, self.vocabularies)
 
     def step_function(self) -> jax.stages.Wrapped:
-        stage = self.stages[0]
         several = self.steps_per_call > 1
-        return stacked_step(stage.model, stage.loss, self.mesh, several, self.one_core)
+        return stacked_step(self.model, self.stages[0].loss, self.mesh, several, self.one_core)
 
     def first_state(self, frozen: Params) -> State:
-        firsts = ((stage, stage.first_params(frozen)) for stage in self.slots)
-        parts = [(params, s.schedule, s.options, s.first_state(params)) for s, params in firsts]
+        parts = []
+        for slot, stage in enumerate(self.slots):
+            params = self.narrow(stage.first_params(frozen), slot)
+            parts.append((params, stage.schedule, stage.options, stage.first_state(params)))
         return stacked_init(self.mesh)(*put_stacked(parts, self.mesh))
+
+    def narrow(self, tree: Any, slot: int) -> Any:
+        """One run's arrays, with only the embedding rows that it trains."""
+        return self.vocabularies[slot].narrow(tree) if self.vocabularies else tree
+
+    def params_of(self, stacked: Params, slot: int, frozen: Params) -> Params:
+        """One run's, whole, from the state's."""
+        params = take_run(stacked, slot, make_mesh(self.devices, fsdp=self.fsdp))
+        if not self.vocabularies:
+            return params
+        return self.vocabularies[slot].widen(params, self.slots[slot].first_params(frozen))
 
     def keys(self) -> PRNGKeyArray:
         words = [np.array([0, stage.seed], np.uint32) for stage in self.slots]
@@ -184,9 +209,18 @@ def form_stacks(stages: Sequence[Stage], like: Stack, most: int | None) -> list[
     for alike in shapes.values():
         groups = [like.with_stages(same) for same in alike.values()]
         for stack in groups if most == 1 else _merged(groups):
-            paying = max(len(stack.stages) * _MOST_TOKENS // stack.tokens, like.groups)
+            paying = max(len(stack.stages) * _most_tokens(stack) // stack.tokens, like.groups)
             stacks += cut(stack, min(most or paying, paying))
     return stacks
+
+
+def _most_tokens(stack: Stack) -> int:
+    """On a device. Fused attention's bound is halved, to leave room for a fuller step."""
+    model = stack.stages[0].model
+    if model.training_attention != "cudnn":
+        return _MOST_TOKENS
+    widest = max(sum(layout.widths) for layout in stack.layouts.values())
+    return min(_MOST_TOKENS, MOST_FUSED_LOGITS // (2 * model.config.heads * widest))
 
 
 def cut(stack: Stack, most: int) -> list[Stack]:

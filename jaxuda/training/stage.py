@@ -73,6 +73,16 @@ Batches = Mapping[str, Packed[Array]]  # One for each stream, by name.
 Loss = Callable[[Forward, Batches, Any, Scalar], tuple[Any, ...]]
 
 
+TEXTS_AS_GIVEN: set[Loss] = set()
+
+
+def reads_texts_as_given(loss: Loss) -> Loss:
+    """Declares that a loss edits no token and reads no embedding itself. See used_tokens.py."""
+    TEXTS_AS_GIVEN.add(loss)
+    return loss
+
+
+@reads_texts_as_given
 @identity("jaxuda.methods.source_only.supervised_loss")
 def supervised_loss(
     model: Forward, batches: Batches, options: None, progress: Scalar

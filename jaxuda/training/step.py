@@ -29,6 +29,17 @@ class State(NamedTuple):
 Metrics = dict[str, Scalar]
 _Gradient = tuple[tuple[Scalar, tuple[Metrics, Any]], Params]  # With the next carried state.
 
+
+class _Pass(NamedTuple):
+    """What the forward and the backward pass give the update."""
+
+    loss: Scalar
+    terms: Metrics
+    carried: Any
+    grads: Params
+    norm: Scalar
+
+
 DIVERGED = "diverged?"  # A key of the metrics. The mark keeps it apart from a loss's own terms.
 _SHARED = "shared"
 
@@ -91,15 +102,15 @@ def _accumulate(
 
 
 def train_step(
-    model: Model,
-    loss: Loss,
-    state: State,
-    frozen: Params,
-    batches: Batches,
-    key: PRNGKeyArray,
-    idle: Bool[Array, ""] | bool = False,
+    model: Model, loss: Loss, state: State, frozen: Params, batches: Batches, key: PRNGKeyArray
 ) -> tuple[State, Metrics]:
-    """One update of `state.params`, unless `idle`. `key` is the run's, at every step."""
+    """One update of `state.params`. `key` is the run's, at every step."""
+    return _update(state, _differentiate(model, loss, frozen, state, batches, key))
+
+
+def _differentiate(
+    model: Model, loss: Loss, frozen: Params, state: State, batches: Batches, key: PRNGKeyArray
+) -> _Pass:
     key = jax.random.fold_in(key, state.step)
 
     def objective(params: Params, carried: Any, batches: Batches, key: PRNGKeyArray) -> Any:
@@ -112,66 +123,91 @@ def train_step(
 
     gradient = functools.partial(jax.value_and_grad(objective, has_aux=True), state.params)
     (value, (terms, carried)), grads = _accumulate(gradient, state, batches, key)
-    norm = _norm(grads)
-    updates, opt_state = _optimizer(state.schedule, norm).update(grads, state.opt_state)
+    return _Pass(value, terms, carried, grads, _norm(grads))
+
+
+def _update(
+    state: State, found: _Pass, idle: Bool[Array, ""] | bool = False
+) -> tuple[State, Metrics]:
+    updates, opt_state = _optimizer(state.schedule, found.norm).update(found.grads, state.opt_state)
     params = optax.apply_updates(state.params, updates)
 
     # Checked here, so that the host need not wait for each loss, and no other run is held up.
     # A check of the new parameters would cost a second pass over them. Adam moves each by about
     # the learning rate, so that stands for them.
     rate = state.schedule.learning_rate * decay(state.schedule, state.step)
-    finite = jnp.isfinite(value) & jnp.isfinite(norm) & jnp.isfinite(rate**2)
+    finite = jnp.isfinite(found.loss) & jnp.isfinite(found.norm) & jnp.isfinite(rate**2)
     diverged = state.diverged | ~(finite | idle)
     updated = state._replace(
-        step=state.step + 1, params=params, opt_state=opt_state, carried=carried
+        step=state.step + 1, params=params, opt_state=opt_state, carried=found.carried
     )
     state = optax.tree.where(diverged | idle, state, updated)._replace(diverged=diverged)
-    metrics = {"loss": value, "gradient_norm": norm, "learning_rate": rate}
-    return state, metrics | terms | {DIVERGED: diverged}
+    metrics = {"loss": found.loss, "gradient_norm": found.norm, "learning_rate": rate}
+    return state, metrics | found.terms | {DIVERGED: diverged}
 
 
-def train_steps(
+def _step_of_each(
     model: Model,
     loss: Loss,
     state: State,
     frozen: Params,
     batches: Batches,
-    key: PRNGKeyArray,
+    keys: PRNGKeyArray,
+    idle: Bool[Array, ""] | bool = False,
+) -> tuple[State, Metrics]:
+    """`train_step` for each run along the leading axis."""
+    differentiate = functools.partial(_differentiate, model, loss, frozen)
+    if len(state.step) > 1:
+        found = jax.vmap(differentiate)(state, batches, keys)
+    else:  # An axis of one run would keep the compiler from fusing across the reshapes around it.
+        alone = differentiate(*jax.tree.map(lambda x: x[0], (state, batches, keys)))
+        found = jax.tree.map(lambda x: jnp.asarray(x)[None], alone)
+    # The update keeps that axis. Through a reshape, a CPU would copy the state to change it.
+    return jax.vmap(functools.partial(_update, idle=idle))(state, found)
+
+
+def _steps_of_each(
+    model: Model,
+    loss: Loss,
+    state: State,
+    frozen: Params,
+    batches: Batches,
+    keys: PRNGKeyArray,
     count: Int[Array, ""],
 ) -> tuple[State, Metrics]:
-    """A step for each of the first `count` along the batches' leading axis.
+    """A step for each of the first `count` along the batches' second axis.
 
     The rest are idle, since a GPU would ask the host at each turn of a loop of unknown length.
     """
 
-    def step(state: State, given: tuple[Batches, Array]) -> tuple[State, Metrics]:
-        return train_step(model, loss, state, frozen, given[0], key, idle=given[1])
+    def step(state: State, turn: tuple[Batches, Array]) -> tuple[State, Metrics]:
+        own_batches, idle = turn
+        return _step_of_each(model, loss, state, frozen, own_batches, keys, idle)
 
-    return jax.lax.scan(
-        step, state, (batches, jnp.arange(len(jax.tree.leaves(batches)[0])) >= count)
-    )
+    def swap_runs_and_steps(tree: Any) -> Any:
+        return jax.tree.map(lambda x: x.swapaxes(0, 1), tree)
+
+    batches = swap_runs_and_steps(batches)
+    idle = jnp.arange(len(jax.tree.leaves(batches)[0])) >= count
+    state, metrics = jax.lax.scan(step, state, (batches, idle))
+    return state, swap_runs_and_steps(metrics)
 
 
 @functools.cache
 def stacked_step(
     model: Model, loss: Loss, mesh: Mesh, several: bool = False, one_core: bool = False
 ) -> jax.stages.Wrapped:
-    """`train_step` or, for `several`, `train_steps`. What differs by run has a leading axis."""
-    step = functools.partial(train_steps if several else train_step, model, loss)
-    axes = (0, None, 0, 0, None)[: 4 + several]
-
-    def mapped(state: State, frozen: Params, *rest: Any) -> tuple[State, Metrics]:
-        if len(state.step) > 1:
-            return jax.vmap(step, axes)(state, frozen, *rest)
-        # An axis of one run would keep the compiler from fusing across the reshapes around it.
-        state, own = jax.tree.map(lambda x: x[0], (state, rest[:2]))
-        return jax.tree.map(lambda x: jnp.asarray(x)[None], step(state, frozen, *own, *rest[2:]))
-
+    """One step of each run or, with a count as its last argument, `several`."""
+    mapped: Callable[..., Any] = functools.partial(
+        _steps_of_each if several else _step_of_each, model, loss
+    )
     if mesh.shape[RUN] > 1:
         # Left to itself, the compiler may share work between runs, and pay for it in traffic.
-        given = tuple(PartitionSpec(RUN) if axis == 0 else PartitionSpec() for axis in axes)
-        specs: dict[str, Any] = {"in_specs": given, "out_specs": PartitionSpec(RUN)}
-        mapped = jax.shard_map(mapped, mesh=mesh, axis_names={RUN}, check_vma=False, **specs)
+        own, shared = PartitionSpec(RUN), PartitionSpec()
+        given = (own, shared, own, own, shared) if several else (own, shared, own, own)
+        mapped = jax.shard_map(
+            mapped, mesh=mesh, in_specs=given, out_specs=own, axis_names={RUN}, check_vma=False
+        )
 
     def stacked_train_step(*arguments: Any) -> tuple[State, Metrics]:
         with jax.sharding.use_abstract_mesh(mesh.abstract_mesh):

@@ -9,7 +9,7 @@ from jaxuda.commands.dry_run import plan_dry_run
 from jaxuda.config.files import SHIPPED
 from jaxuda.config.freeze import flatten, freeze, override
 from jaxuda.config.sweep import runs_of
-from jaxuda.runs.resolve import with_dtype
+from jaxuda.runs.devices import with_dtype
 from tests.support.processes import ROOT
 
 NAMES = sorted(p.relative_to(SHIPPED).with_suffix("").as_posix() for p in SHIPPED.rglob("*.py"))

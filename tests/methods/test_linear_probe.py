@@ -16,7 +16,7 @@ from tests.support.tiny_bert import domain
 )
 def test_it_is_logistic_regression_on_the_frozen_vectors(adapt, bert_folder, cues):
     source, target = domain("kitchen", cues), domain("garden", cues)
-    keys = {"model.pooling": "mean", "data.holdout": 0}
+    keys = {"model.pooling": "mean", "data.holdout": 0, "model.dtype": "float32"}
     model = adapt("linear_probe", keys, sources=[source], target=target)
 
     network = transformers.AutoModel.from_pretrained(bert_folder).eval()

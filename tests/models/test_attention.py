@@ -160,9 +160,10 @@ def _wrong_gradient(fused):
         (lambda fused: lambda *given, **how: fused(*given[:3], **how), "differs"),
         (lambda fused: lambda *given, **how: fused(*given, **how) * np.nan, "differs"),
         (_wrong_gradient, "differs"),
+        (lambda fused: lambda *given, **how: fused(*given[:4], **how), "differs"),
         (lambda fused: lambda *_, **__: 1 / 0, "ZeroDivisionError"),
     ],
-    ids=["sound", "no bias", "NaN", "wrong gradient", "error"],
+    ids=["sound", "no bias", "NaN", "wrong gradient", "no mask", "error"],
 )
 def test_auto_checks_the_fused_call_once_and_falls_back(monkeypatch, caplog, breaking, said):
     real, calls = jax.nn.dot_product_attention, []
@@ -175,7 +176,7 @@ def test_auto_checks_the_fused_call_once_and_falls_back(monkeypatch, caplog, bre
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
     chosen = {choose_attention(ModelConfig(dtype="bfloat16"), T5, "gpu") for _ in range(2)}
     assert chosen == {"plain" if said else "cudnn"}
-    assert calls in ([], ["cudnn"])
+    assert calls in ([], ["cudnn"] * 2)  # Self-attention, and an answer's.
     assert [said in message for message in caplog.messages] == [True] * bool(said)
 
 
@@ -186,3 +187,14 @@ def test_every_host_takes_part_in_the_check_and_falls_back(monkeypatch, error, s
     monkeypatch.setattr(attention_choice.hosts, "from_each", lambda own: votes.append(own) or [1])
     assert said in check_kernel("cudnn", 64, "bfloat16")
     assert votes == [bool(error)]
+
+
+@pytest.mark.parametrize(("width", "kernel"), [(8190, "cudnn"), (8192, "plain")])
+def test_a_mask_too_large_for_cudnn_takes_plain_attention(width, kernel):
+    found = []
+    segments = jax.ShapeDtypeStruct((1, width), np.int32)
+    jax.eval_shape(
+        lambda x: found.append(prepare_mask("cudnn", Mask(x, x), 32, "bfloat16")), segments
+    )
+    assert found[0].kernel == kernel
+    assert found[0].dense.dtype == (bool if kernel == "cudnn" else np.float32)

@@ -10,8 +10,8 @@ from tests.support.compare import relative_error
 SEGMENTS = np.array([[1, 1, 2, 0], [3, 3, 3, 0]])
 
 
-def loss(readout, tokens):
-    return readout.nll(tokens, SEGMENTS, 3) @ np.array([1.0, 2, 3])
+def loss(arrays, tokens):
+    return Readout(*arrays).nll(tokens, SEGMENTS, 3) @ np.array([1.0, 2, 3])
 
 
 @pytest.mark.parametrize(("vocabulary", "offset"), [(32_769, 0), (40_960, -100), (50_257, 100)])
@@ -24,9 +24,9 @@ def test_the_value_and_every_gradient(vocabulary, offset):
     readout.bias[:] += offset
     # The ends, and some that lie where the last part overlaps the one before.
     tokens = np.array([[0, vocabulary - 1, 26_300, 0], [26_623, 43_000 % vocabulary, 8192, 0]])
-    value, grads = jax.jit(jax.value_and_grad(loss))(readout, tokens)
+    value, grads = jax.jit(jax.value_and_grad(loss))(readout[:3], tokens)
 
-    states, table, bias = (torch.tensor(x).double().requires_grad_() for x in readout)
+    states, table, bias = (torch.tensor(x).double().requires_grad_() for x in readout[:3])
     each = -(states @ table.T + bias).log_softmax(-1).gather(2, torch.tensor(tokens)[..., None])
     expected = sum(n * each[torch.tensor(n == SEGMENTS)].mean() for n in (1, 2, 3))
     expected.backward()

@@ -11,8 +11,9 @@ import jaxuda
 from jaxuda.api import prepare_run
 from jaxuda.config.freeze import flatten, freeze
 from jaxuda.config.schema import ADDED_KEYS, Config
+from tests.support.compare import contents
 from tests.support.sentence_folders import as_sentence_model
-from tests.support.store import STORED, contents, every_method, fingerprints, probabilities
+from tests.support.store import STORED, every_method, fingerprints, probabilities
 
 COMMANDS = json.loads((STORED / "format1/expected/commands.json").read_text())
 CONTINUED = json.loads((STORED / "format1/expected/continued.json").read_text())

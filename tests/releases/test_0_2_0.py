@@ -9,9 +9,9 @@ import pytest
 import jaxuda
 from jaxuda.api import prepare_run
 from jaxuda.config.freeze import freeze
+from tests.support.compare import contents
 from tests.support.store import (
     STORED,
-    contents,
     every_method,
     every_model,
     fingerprints,
@@ -57,7 +57,7 @@ def test_a_finished_folder_answers_its_command_and_is_left_alone(stored, name, c
     ("name", "resumed", "new_stages"),
     [
         ("stopped_auto", "Resuming source_only at step 2", 2),
-        pytest.param("stopped_grid", "lambda1 at step 2", 2 + 2 + 1, marks=pytest.mark.slow),
+        pytest.param("stopped_grid", "lambda1 at step 3", 2 + 2 + 1, marks=pytest.mark.slow),
         ("stopped_cepc", "Resuming cepc_paired at step 2", 1),
     ],
 )

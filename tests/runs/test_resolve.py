@@ -15,7 +15,7 @@ from jaxuda.config.freeze import flatten, freeze
 from jaxuda.config.schema import ADDED_KEYS
 from jaxuda.config.sweep import runs_of
 from jaxuda.errors import UsageError
-from jaxuda.runs.resolve import with_dtype
+from jaxuda.runs.devices import with_dtype
 from jaxuda.system import run_files
 from tests.support.store import STORED
 
@@ -105,7 +105,6 @@ def test_a_folder_keeps_the_dtype_that_was_chosen_for_it(resume):
 @pytest.mark.parametrize(
     ("device", "dtype"),
     [
-        ({"platform": "cpu"}, "float32"),
         ({"platform": "gpu", "compute_capability": "7.5"}, "float32"),
         ({"platform": "gpu", "compute_capability": "8.0"}, "bfloat16"),
         ({"platform": "gpu", "compute_capability": "10.0"}, "bfloat16"),

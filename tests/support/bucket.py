@@ -32,6 +32,14 @@ class Bucket(DirFileSystem):
         assert "a" not in mode
         return super().open(path, mode, **options)
 
+    def makedirs(self, path, **options):
+        """Under a role for objects only, gcsfs tries to create a bucket in which it finds none."""
+        if not any(one.is_file() for one in ROOT.rglob("*")):
+            raise OSError("Forbidden: the account lacks storage.buckets.create.")
+        return super().makedirs(path, **options)
+
+    mkdir = makedirs
+
     def mv(self, *_, **__):
         raise AssertionError("A bucket cannot rename.")
 

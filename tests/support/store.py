@@ -90,10 +90,6 @@ def probabilities(run):
     return pd.read_csv(f"{run}/predictions.csv").filter(like="p_")
 
 
-def contents(folder):
-    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
-
-
 def shipped_names():
     return sorted(p.relative_to(SHIPPED).with_suffix("").as_posix() for p in SHIPPED.rglob("*.py"))
 

@@ -18,9 +18,11 @@ def test_only_a_folder_that_can_be_written_is_used(writable, tmp_path, monkeypat
     assert used == [str(tmp_path / "cache/xla")] * writable
 
 
-def test_several_hosts_use_no_cache_that_only_the_first_would_have(monkeypatch):
+@pytest.mark.parametrize(("platform", "cached"), [("gpu", False), ("tpu", True)])
+def test_hosts_that_share_autotuning_use_no_cache(monkeypatch, platform, cached):
+    monkeypatch.setattr(jax, "default_backend", lambda: platform)
     monkeypatch.setattr(type(jax.config), "values", {"jax_compilation_cache_dir": None})
     monkeypatch.setattr(compile_cache.compilation_cache, "set_cache_dir", used := Mock())
     monkeypatch.setattr(compile_cache.hosts, "several", lambda: True)
     compile_cache.enable_compile_cache()
-    used.assert_not_called()
+    assert used.called == cached

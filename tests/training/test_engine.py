@@ -170,9 +170,8 @@ def test_a_loss_that_is_not_finite_stops_and_keeps_the_last_good_checkpoint(
 
     name = fingerprint(backbone.revision, broken)
     with contextlib.closing(Checkpoints(tmp_path / "checkpoints", [name])) as saves:
-        step, state, _ = saves.restore(
-            Stack([broken], jax.devices()[:1]).first_state(backbone.frozen)
-        )
+        stack = Stack([broken], jax.devices()[:1])
+        step, state, _ = saves.restore(stack.first_state(backbone.frozen), stack)
         assert str(saves.latest()) in str(failure)
     assert (step, bool(state.diverged[0])) == (4, False)
     assert all(np.isfinite(x).all() for x in jax.tree.leaves((state.params, state.opt_state)))
@@ -207,7 +206,24 @@ def test_a_run_that_finds_no_memory_even_alone_says_what_to_change(backbone, tmp
     stages = [dataclasses.replace(stage(backbone, n), loss=greedy_loss) for n in range(2)]
     with pytest.raises(UsageError, match=r"out of memory in test.*model\.remat"):
         engine(tmp_path, backbone, stack=2).run(stages)
-    assert "2 runs of test ran out of memory" in caplog.text
+    assert "2 runs of test ran out of memory, and go on in halves. (RESOURCE_EXH" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("said", "remedy"),
+    [
+        ("Underlying backend ran out of memory trying to instantiate command buffer", "FRACTION"),
+        ("Out of host memory while trying to allocate 4096 bytes", "a host with more"),
+    ],
+)
+def test_memory_outside_the_pool_halves_no_stack(backbone, tmp_path, monkeypatch, said, remedy):
+    def running_out(*_):
+        raise jax.errors.JaxRuntimeError(f"RESOURCE_EXHAUSTED: {said}")
+
+    monkeypatch.setattr(Monitor, "record", running_out)
+    monkeypatch.setattr("jaxuda.training.engine.cut", lambda *_: pytest.fail("It was halved."))
+    with pytest.raises(UsageError, match=f"{remedy}.*{said}"):
+        engine(tmp_path, backbone, stack=2).run([stage(backbone, seed) for seed in range(2)])
 
 
 def test_a_stack_that_runs_out_of_memory_finishes_in_halves(
@@ -250,6 +266,19 @@ def test_the_next_program_compiles_on_another_thread_while_this_one_trains(backb
     ]
     engine(tmp_path, backbone).run(stages)
     assert [name.partition("_")[0] for name in THREADS] == ["MainThread", "jaxuda-compile"]
+
+
+@pytest.mark.parametrize(("platform", "work"), [("gpu", ["lower"]), ("tpu", ["compile"])])
+def test_a_gpu_only_lowers_ahead(backbone, tmp_path, monkeypatch, platform, work):
+    done, ours = [], engine(tmp_path, backbone)
+    for name in ("lower", "compile"):
+        monkeypatch.setattr(
+            f"jaxuda.training.engine.{name}_step", lambda *_, x=name: done.append(x)
+        )
+    ours._upcoming = Stack([stage(backbone)], [types.SimpleNamespace(platform=platform)])
+    ours._compile_upcoming()
+    ours._compiler.shutdown()
+    assert done == work
 
 
 def test_several_steps_in_a_call_equal_single_ones_and_resume_bit_for_bit(

@@ -2,6 +2,7 @@ import jax
 import numpy as np
 import pytest
 
+from jaxuda.data.batches.examples import Examples, Ragged
 from jaxuda.data.batches.packing import Widths, fill_rows
 from jaxuda.training import inference
 from jaxuda.training.sharding import make_mesh
@@ -43,3 +44,11 @@ def test_a_row_is_no_wider_for_more_classes(backbone, monkeypatch):
     whole = jax.jit(model)(backbone.frozen, params, unpacked)
     np.testing.assert_allclose(ours.scores, whole.scores, 1e-5)
     np.testing.assert_allclose(ours.features, whole.features, atol=1e-5)
+
+
+@pytest.mark.parametrize("mean", [40, 70, 140])
+def test_the_answers_leave_no_row_half_empty(mean):
+    lengths = np.random.default_rng(0).gamma(2, mean / 2, 600).astype(int).clip(8, 256)
+    inputs, answers = Ragged.of([[1] * n for n in lengths]), Ragged.of([[1] * 3] * 1200)
+    batches = inference._batches(Examples(inputs, answers, 2), make_mesh(jax.devices()[:1]))
+    assert np.mean([batch.input_segments > 0 for _, batch in batches]) > 0.85

@@ -15,7 +15,7 @@ from jaxuda.commands.dry_run import DryRunGroup, check_stage_name, plan_dry_run
 from jaxuda.config.schema import Config
 from jaxuda.errors import number_of
 from jaxuda.models.backbone import Backbone
-from jaxuda.runs.resolve import with_dtype
+from jaxuda.runs.devices import with_dtype
 from jaxuda.system.storage import write_whole
 from jaxuda.training.sharding import job_mesh
 from jaxuda.training.sizing import Memory, TooLargeError, runs_that_fit, size_step

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jaxuda import losses
 from jaxuda.methods.alignment import Alignment
 from jaxuda.system.fingerprint import identity
-from jaxuda.training.stage import Batches, Forward, Scalar
+from jaxuda.training.stage import Batches, Forward, Scalar, reads_texts_as_given
 
 
 @identity("Recipe")
@@ -45,6 +45,7 @@ class Pairing:
     recipe: Recipe = field(metadata={"static": True})
 
 
+@reads_texts_as_given
 @identity("jaxuda.methods.cepc.objective.cepc_loss")
 def cepc_loss(
     model: Forward, batches: Batches, options: Pairing, progress: Scalar

@@ -19,8 +19,9 @@ from jaxuda.models.attention import Mask, PreparedMask, attend
 from jaxuda.models.dropout import Dropout, Places
 from jaxuda.models.families import family
 from jaxuda.models.families.family import Activations, NetworkConfig, TorchClass, TreePath
+from jaxuda.models.layer_norm import LayerNorm
 from jaxuda.models.layer_stack import Execution
-from jaxuda.models.layers import ACTIVATIONS, Affine, Offsets, States, layer_norm
+from jaxuda.models.layers import ACTIVATIONS, Linear, Offsets, States
 from jaxuda.models.positions import positions_in_segment, relative_bias
 from jaxuda.models.vocabulary import Readout, marked_states, unmarked
 from jaxuda.system.fingerprint import NO_EFFECT, added_field, identity
@@ -77,6 +78,7 @@ _PRESETS = {
 
 class Layer(nn.Module):
     config: BertConfig
+    execution: Execution
     examples: int
 
     @nn.compact
@@ -84,21 +86,25 @@ class Layer(nn.Module):
         self, x: States, how: PreparedMask, places: Places | None, openers: Array | None = None
     ) -> States | tuple[States, Array]:
         """All states, and any at `openers` alone, which past the attention cost far less."""
-        c = self.config
+        c, affine = self.config, self.execution.affine
         dropout, depth = Dropout(c.dropout, places), c.head_width
         query, key, value = (
-            Affine(c.width, name=name)(x).reshape(*x.shape[:2], c.heads, depth) for name in "qkv"
+            affine(c.width, name=name)(x).reshape(*x.shape[:2], c.heads, depth) for name in "qkv"
         )
         drop = Dropout(c.attention_dropout, places).draw()
         mixed = attend(query, key, value, how, drop, depth**-0.5).reshape(x.shape)
 
-        o, wo = Affine(c.width, name="o"), Affine(c.width, name="wo")
-        wi = Affine(c.hidden_width, name="wi")
-        norms = [layer_norm(c.epsilon, f"{n}_norm", x.dtype) for n in ("attention", "feed_forward")]
+        o, wo = affine(c.width, name="o"), affine(c.width, name="wo")
+        wi = self.execution.linear(c.hidden_width, use_bias=True, adds_bias=False, name="wi")
+        norms = [LayerNorm(c.epsilon, name=f"{n}_norm") for n in ("attention", "feed_forward")]
+
+        def activate(hidden: Array, bias: Array) -> Array:
+            return ACTIVATIONS[c.activation](hidden + bias)
 
         def finish(x: Array, mixed: Array, dropout: Dropout) -> Array:
             x = norms[0](x + (dropout(o(mixed)) if c.drops_attention_output else o(mixed)))
-            return norms[1](x + dropout(wo(wi(x), before=ACTIVATIONS[c.activation])))
+            hidden, bias = wi(x), wi.variables["params"]["bias"].astype(x.dtype)
+            return norms[1](x + dropout(wo(hidden, bias, before=activate)))
 
         states = finish(x, mixed, dropout)
         if openers is None:
@@ -122,8 +128,8 @@ class Bert(nn.Module):
         x = words(unmarked(batch.inputs)) + by_position(c.first_position + positions)
         if c.token_types:
             x += self._token_types(batch, positions)
-        x = x.astype(self.execution.dtype)
-        x = Dropout(c.dropout, places)(layer_norm(c.epsilon, "embedding_norm", x.dtype)(x))
+        x = x.astype(self.execution.states)
+        x = Dropout(c.dropout, places)(LayerNorm(c.epsilon, name="embedding_norm")(x))
 
         mask = Mask(segments, segments)
         if c.buckets:
@@ -131,23 +137,23 @@ class Bert(nn.Module):
             # transformers takes these two numbers, whatever the config says.
             mask = mask._replace(bias=relative_bias(table, x.shape[1], 32, 128, causal=False))
         how = self.execution.prepare_mask(mask, c.heads)
-        layer, indices = Layer(c, batch.examples, parent=None), range(c.layers)
+        layer, indices = Layer(c, self.execution, batch.examples, parent=None), range(c.layers)
         states = [x, *repeat(self, layer, indices[:-1], x, how, places)]
         openers = jnp.where(positions == 0, segments, 0)
         [(x, first)] = repeat(self, layer, indices[-1:], states[-1], how, places, openers)
         layers = [segment_mean(one, segments, batch.examples) for one in (*states[1:], x)]
-        pooled = Affine(c.width, name="pooler")(jnp.asarray(first, jnp.float32))
+        pooled = Linear(c.width, use_bias=True, name="pooler")(jnp.asarray(first, jnp.float32))
         found = Activations(x, tuple(layers), ACTIVATIONS[c.pooler_activation](pooled))
         if not batch.answers.size:
             return found
 
         x = marked_states(batch.inputs, x, batch.answers.shape[1])
-        x = Affine(c.width, name="language_dense")(x)
+        x = self.execution.affine(c.width, name="language_dense")(x)
         x = ACTIVATIONS[c.language_activation or c.activation](x)
-        x = layer_norm(c.epsilon, "language_norm", x.dtype)(x)
+        x = LayerNorm(c.epsilon, name="language_norm")(x)
         output = words if c.tied_output else nn.Embed(c.vocabulary, c.width, name="output")
         bias = Offsets(c.vocabulary, name="output_bias")()
-        return found._replace(readout=Readout(x, output.embedding, bias))
+        return found._replace(readout=Readout(x, output.embedding, bias, self.execution.dtype))
 
     def _token_types(self, batch: Packed[Array], positions: Array) -> Array:
         c = self.config

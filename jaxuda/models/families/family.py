@@ -149,6 +149,7 @@ class Family(NamedTuple):
     )
     learning_rates: Mapping[str, float] = {}  # By `model.peft`, where the usual would be too high.
     transposed: bool = True  # Whether the files hold a kernel as (outputs, inputs).
+    token_table: str = "words"  # The module that embeds tokens.
     attention_bias: bool = False  # Whether its attention adds a position bias.
     looped: slice = slice(None)  # The layers in its loop. Its first or its last may run apart.
 

@@ -16,8 +16,9 @@ from jaxuda.models.attention import PreparedMask, attend
 from jaxuda.models.dropout import Dropout, Places
 from jaxuda.models.families import family
 from jaxuda.models.families.family import Activations, NetworkConfig, TorchClass
+from jaxuda.models.layer_norm import LayerNorm
 from jaxuda.models.layer_stack import Execution
-from jaxuda.models.layers import ACTIVATIONS, Affine, States, layer_norm
+from jaxuda.models.layers import ACTIVATIONS, States
 from jaxuda.models.positions import CausalRows
 from jaxuda.models.vocabulary import Readout, states_at
 from jaxuda.system.fingerprint import identity
@@ -78,20 +79,21 @@ _PRESETS = {
 
 class Layer(nn.Module):
     config: Gpt2Config
+    execution: Execution
 
     @nn.compact
     def __call__(self, x: States, how: PreparedMask, places: Places | None) -> States:
-        c = self.config
+        c, affine = self.config, self.execution.affine
         dropout, depth = Dropout(c.dropout, places), c.head_width
-        normed = layer_norm(c.epsilon, "attention_norm", x.dtype)(x)
-        fused = Affine(3 * c.width, name="qkv")(normed).reshape(*x.shape[:2], 3, c.heads, depth)
+        normed = LayerNorm(c.epsilon, name="attention_norm")(x)
+        fused = affine(3 * c.width, name="qkv")(normed).reshape(*x.shape[:2], 3, c.heads, depth)
         query, key, value = jnp.unstack(fused, axis=2)
         drop = Dropout(c.attention_dropout, places).draw()
         mixed = attend(query, key, value, how, drop, depth**-0.5)
-        x += dropout(Affine(c.width, name="o")(mixed.reshape(x.shape)))
-        normed = layer_norm(c.epsilon, "feed_forward_norm", x.dtype)(x)
-        hidden = Affine(c.hidden_width, name="wi")(normed)
-        return x + dropout(Affine(c.width, name="wo")(hidden, before=ACTIVATIONS[c.activation]))
+        x += dropout(affine(c.width, name="o")(mixed.reshape(x.shape)))
+        normed = LayerNorm(c.epsilon, name="feed_forward_norm")(x)
+        hidden = affine(c.hidden_width, name="wi")(normed)
+        return x + dropout(affine(c.width, name="wo")(hidden, before=ACTIVATIONS[c.activation]))
 
 
 class Gpt2(nn.Module):
@@ -106,11 +108,12 @@ class Gpt2(nn.Module):
         words = nn.Embed(c.vocabulary, c.width, name="words")
         x = words(tokens)
         x += nn.Embed(c.positions, c.width, name="positions")(positions)
-        x = Dropout(c.embedding_dropout, places)(x.astype(self.execution.dtype))
+        x = Dropout(c.embedding_dropout, places)(x.astype(self.execution.states))
 
-        how, layer = self.execution.prepare_mask(mask, c.heads), Layer(c, parent=None)
+        how = self.execution.prepare_mask(mask, c.heads)
+        layer = Layer(c, self.execution, parent=None)
         states = self.execution.repeat(self, layer, range(c.layers), x, how, places)
-        states[-1] = x = layer_norm(c.epsilon, "final_norm", x.dtype)(states[-1])
+        states[-1] = x = LayerNorm(c.epsilon, name="final_norm")(states[-1])
 
         # The opening token's state is the same for every text, and so large that it would make
         # a mean depend mostly on the text's length.
@@ -119,7 +122,8 @@ class Gpt2(nn.Module):
         found = Activations(x[:, :split], layers, layers[-1])
         if not batch.answers.size:
             return found
-        return found._replace(readout=Readout(states_at(previous, x), words.embedding))
+        readout = Readout(states_at(previous, x), words.embedding, dtype=self.execution.dtype)
+        return found._replace(readout=readout)
 
 
 _MODULES = {

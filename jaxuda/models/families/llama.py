@@ -18,8 +18,9 @@ from jaxuda.models.dropout import Dropout, Places
 from jaxuda.models.families import family
 from jaxuda.models.families.family import Activations, NetworkConfig, TorchClass
 from jaxuda.models.layer_stack import ByLayer, Execution
-from jaxuda.models.layers import ACTIVATIONS, Linear, States, stored
+from jaxuda.models.layers import ACTIVATIONS, States
 from jaxuda.models.positions import CausalRows, Rotary, Turn
+from jaxuda.models.products import stored
 from jaxuda.models.vocabulary import Readout, states_at
 from jaxuda.system.fingerprint import identity
 
@@ -141,24 +142,26 @@ def _norm(config: LlamaConfig, name: str, x: Array) -> Array:
 
 class Layer(nn.Module):
     config: LlamaConfig
+    execution: Execution
 
     @nn.compact
     def __call__(self, x: States, how: PreparedMask, turn: Turn, places: Places | None) -> States:
-        c, depth, x = self.config, self.config.head_width, stored(x)
+        c, depth, linear = self.config, self.config.head_width, self.execution.linear
+        x = stored(x)  # Or a CPU would add up all earlier layers' terms wherever it is read.
         normed, shared = _norm(c, "attention_norm", x), c.key_heads or c.heads
         query, key, value = (
-            Linear(heads * depth, c.query_bias, name=name)(normed).reshape(*x.shape[:2], -1, depth)
+            linear(heads * depth, c.query_bias, name=name)(normed).reshape(*x.shape[:2], -1, depth)
             for name, heads in (("q", c.heads), ("k", shared), ("v", shared))
         )
         if c.normalises_heads:
             query, key = _norm(c, "q_norm", query), _norm(c, "k_norm", key)
         drop = Dropout(c.attention_dropout, places).draw()
         mixed = attend(turn(query), turn(key), value, how, drop, depth**-0.5)
-        x += Linear(c.width, c.output_bias, name="o")(mixed.reshape(*x.shape[:2], -1))
+        x += linear(c.width, c.output_bias, name="o")(mixed.reshape(*x.shape[:2], -1))
 
         normed = _norm(c, "feed_forward_norm", x)
-        both = (Linear(c.hidden_width, c.feed_forward_bias, name=n)(normed) for n in ("gate", "wi"))
-        return x + Linear(c.width, c.feed_forward_bias, name="wo")(
+        both = (linear(c.hidden_width, c.feed_forward_bias, name=n)(normed) for n in ("gate", "wi"))
+        return x + linear(c.width, c.feed_forward_bias, name="wo")(
             *both, before=lambda gate, x: ACTIVATIONS[c.activation](gate) * x
         )
 
@@ -172,7 +175,7 @@ class Llama(nn.Module):
         c, split = self.config, batch.inputs.shape[1]
         tokens, mask, positions, sequences, previous = CausalRows.of(batch)
         words = nn.Embed(c.vocabulary, c.width, name="words")
-        x = words(tokens).astype(self.execution.dtype)
+        x = words(tokens).astype(self.execution.states)
 
         masks, kinds = [mask], (False,) * c.layers
         if 0 < c.window < tokens.shape[1]:
@@ -180,7 +183,8 @@ class Llama(nn.Module):
             kinds = c.windowed or (True,) * c.layers
         how = ByLayer([self.execution.prepare_mask(one, c.heads) for one in masks], kinds)
         given = c.rotary.turn(positions, c.head_width), self.execution.places(sequences, positions)
-        states = self.execution.repeat(self, Layer(c, parent=None), range(c.layers), x, how, *given)
+        layer = Layer(c, self.execution, parent=None)
+        states = self.execution.repeat(self, layer, range(c.layers), x, how, *given)
         states[-1] = x = _norm(c, "final_norm", states[-1])
 
         # Before the final norm, a text's first state is so large that it would rule a mean.
@@ -191,7 +195,8 @@ class Llama(nn.Module):
         if not batch.answers.size:
             return found
         output = words if c.tied_output else nn.Embed(c.vocabulary, c.width, name="output")
-        return found._replace(readout=Readout(states_at(previous, x), output.embedding))
+        readout = Readout(states_at(previous, x), output.embedding, dtype=self.execution.dtype)
+        return found._replace(readout=readout)
 
 
 _MODULES = {
@@ -250,6 +255,11 @@ MISTRAL = _family(
     {"mistralai/Mistral-7B-v0.3": _MISTRAL, "mistralai/Mistral-7B-Instruct-v0.3": _MISTRAL},
 )
 QWEN2 = _family(
-    "Qwen2", "Qwen2Tokenizer", {"Qwen/Qwen2.5-7B": _QWEN2, "Qwen/Qwen2.5-7B-Instruct": _QWEN2}
+    "Qwen2",
+    "Qwen2Tokenizer",
+    {
+        "Qwen/Qwen2.5-7B": dataclasses.replace(_QWEN2, positions=131_072),
+        "Qwen/Qwen2.5-7B-Instruct": _QWEN2,
+    },
 )
 QWEN3 = _family("Qwen3", "Qwen2Tokenizer", {"Qwen/Qwen3-8B": _QWEN3})

@@ -17,10 +17,12 @@ from jaxuda.models.attention import Mask, PreparedMask, attend
 from jaxuda.models.dropout import Dropout, Places
 from jaxuda.models.families import family
 from jaxuda.models.families.family import Activations, NetworkConfig, TorchClass, TreePath
+from jaxuda.models.layer_norm import LayerNorm
 from jaxuda.models.layer_stack import ByLayer, Execution
-from jaxuda.models.layers import ACTIVATIONS, Linear, Offsets, States, layer_norm, stored
+from jaxuda.models.layers import ACTIVATIONS, Linear, Offsets, States
 from jaxuda.models.pooling import Pooling
 from jaxuda.models.positions import Rotary, Turn, positions_in_segment
+from jaxuda.models.products import stored
 from jaxuda.models.vocabulary import Readout, marked_states, unmarked
 from jaxuda.system.fingerprint import identity
 
@@ -104,28 +106,30 @@ _PRESETS = {
 }
 
 
-def _norm(config: ModernBertConfig, name: str, dtype: Any) -> nn.LayerNorm:
-    return layer_norm(config.epsilon, name, dtype, config.norm_bias)
+def _norm(config: ModernBertConfig, name: str) -> LayerNorm:
+    return LayerNorm(config.epsilon, config.norm_bias, name=name)
 
 
 class Layer(nn.Module):
     config: ModernBertConfig
+    execution: Execution
     is_first: bool = False  # It reads states that are normalised already.
 
     @nn.compact
     def __call__(self, x: States, sees: tuple[PreparedMask, Turn], places: Places | None) -> States:
-        c, (how, turn), x = self.config, sees, stored(x)
+        c, linear, (how, turn) = self.config, self.execution.linear, sees
+        x = stored(x)  # Or a CPU would add up all earlier layers' terms wherever it is read.
         dropout, depth = Dropout(c.attention_dropout, places), c.head_width
-        normed = x if self.is_first else _norm(c, "attention_norm", x.dtype)(x)
-        fused = Linear(3 * c.width, c.attention_bias, name="qkv")(normed)
+        normed = x if self.is_first else _norm(c, "attention_norm")(x)
+        fused = linear(3 * c.width, c.attention_bias, name="qkv")(normed)
         query, key, value = jnp.unstack(fused.reshape(*x.shape[:2], 3, c.heads, depth), axis=2)
         mixed = attend(turn(query), turn(key), value, how, dropout.draw(), depth**-0.5)
-        x += dropout(Linear(c.width, c.attention_bias, name="o")(mixed.reshape(x.shape)))
+        x += dropout(linear(c.width, c.attention_bias, name="o")(mixed.reshape(x.shape)))
 
         drop = Dropout(c.feed_forward_dropout, places).draw()
-        normed = _norm(c, "feed_forward_norm", x.dtype)(x)
-        both = Linear(2 * c.hidden_width, c.feed_forward_bias, name="wi")(normed)
-        return x + Linear(c.width, c.feed_forward_bias, name="wo")(
+        normed = _norm(c, "feed_forward_norm")(x)
+        both = linear(2 * c.hidden_width, c.feed_forward_bias, name="wi")(normed)
+        return x + linear(c.width, c.feed_forward_bias, name="wo")(
             *jnp.split(both, 2, axis=-1),
             before=lambda x, gate: drop(ACTIVATIONS[c.activation](x) * gate),
         )
@@ -141,8 +145,8 @@ class ModernBert(nn.Module):
         positions = positions_in_segment(segments)
         places, repeat = self.execution.places(segments, positions), self.execution.repeat
         words = nn.Embed(c.vocabulary, c.width, name="words")
-        x = words(unmarked(batch.inputs)).astype(self.execution.dtype)
-        x = Dropout(c.embedding_dropout, places)(_norm(c, "embedding_norm", x.dtype)(x))
+        x = words(unmarked(batch.inputs)).astype(self.execution.states)
+        x = Dropout(c.embedding_dropout, places)(_norm(c, "embedding_norm")(x))
 
         masks = (Mask(segments, segments, window=window) for window in (None, c.local_span // 2))
         kinds = [
@@ -150,17 +154,18 @@ class ModernBert(nn.Module):
             for mask, rotary in zip(masks, c.rotaries, strict=True)
         ]
         given, indices = (ByLayer(kinds, c.is_local), places), range(c.layers)
-        states = repeat(self, Layer(c, is_first=True, parent=None), indices[:1], x, *given)
-        states += repeat(self, Layer(c, parent=None), indices[1:], states[0], *given)
-        states[-1] = x = _norm(c, "final_norm", x.dtype)(states[-1])
+        layer = Layer(c, self.execution, parent=None)
+        states = repeat(self, layer.clone(is_first=True), indices[:1], x, *given)
+        states += repeat(self, layer, indices[1:], states[0], *given)
+        states[-1] = x = _norm(c, "final_norm")(states[-1])
         layers = tuple(segment_mean(one, segments, batch.examples) for one in states)
 
         # One and the same head leads to the classes and to the vocabulary.
         dense = Linear(c.width, c.pooler_bias, name="pooler")
-        norm = _norm(c, "pooler_norm", jnp.float32)
+        norm = _norm(c, "pooler_norm")
 
         def head(x: Array) -> Array:
-            return norm(ACTIVATIONS[c.pooler_activation](dense(x))).astype(x.dtype)
+            return norm(ACTIVATIONS[c.pooler_activation](dense(x)))
 
         found = Activations(x, layers, head(Pooling(c.pooling)(x, segments, batch.examples)))
         if not batch.answers.size:
@@ -168,7 +173,7 @@ class ModernBert(nn.Module):
         x = head(marked_states(batch.inputs, x, batch.answers.shape[1]))
         output = words if c.tied_output else nn.Embed(c.vocabulary, c.width, name="output")
         bias = Offsets(c.vocabulary, name="output_bias")() if c.output_bias else None
-        return found._replace(readout=Readout(x, output.embedding, bias))
+        return found._replace(readout=Readout(x, output.embedding, bias, self.execution.dtype))
 
 
 _MODULES = {

@@ -18,8 +18,9 @@ from jaxuda.models.dropout import Drop, Dropout, Places
 from jaxuda.models.families import family
 from jaxuda.models.families.family import Activations, NetworkConfig, TorchClass, TreePath
 from jaxuda.models.layer_stack import Execution
-from jaxuda.models.layers import ACTIVATIONS, Linear, States, scaled
+from jaxuda.models.layers import ACTIVATIONS, States, scaled
 from jaxuda.models.positions import relative_bias
+from jaxuda.models.products import product
 from jaxuda.models.vocabulary import Readout
 from jaxuda.system.fingerprint import identity
 
@@ -101,6 +102,7 @@ class Keys(NamedTuple):
 
 class Attention(nn.Module):
     config: T5Config
+    execution: Execution
 
     @nn.compact
     def __call__(self, x: States, memory: States, keys: Keys) -> States:
@@ -112,7 +114,9 @@ class Attention(nn.Module):
             return states.reshape(*states.shape[:2], c.heads, c.head_width)
 
         def project(name: str, source: States) -> States:
-            return Linear(c.heads * c.head_width, scales_output=not is_cross, name=name)(source)
+            return self.execution.linear(
+                c.heads * c.head_width, scales_output=not is_cross, name=name
+            )(source)
 
         def moved_scale(name: str, states: States) -> States:
             scale = self._tuned(name).get(peft.OUTPUT_SCALE)
@@ -126,7 +130,9 @@ class Attention(nn.Module):
         else:
             key, value = (heads(project(name, memory)) for name in "kv")
             mixed = attend(query, key, value, keys.how, dropout)
-        return Linear(c.width, name="o")(moved_scale("v", mixed.reshape(*x.shape[:2], -1)))
+        return self.execution.linear(c.width, name="o")(
+            moved_scale("v", mixed.reshape(*x.shape[:2], -1))
+        )
 
     def _tuned(self, name: str) -> Mapping[str, Array]:
         return self.variables.get(peft.COLLECTION, {}).get(name, {})
@@ -144,19 +150,23 @@ class Attention(nn.Module):
 
         The products are bracketed otherwise: (q Kᵀ) mᵀ for q (m K)ᵀ, and (w m) V for w (m V).
         """
-        heads, depth = query.shape[2:]
+        rows, queries, heads, depth = query.shape
 
-        def kernel(name: str) -> Array:
-            weights = self.variables["params"][name]["kernel"]
-            return weights.astype(memory.dtype).reshape(-1, heads, depth)
+        def project(states: Array, name: str, transposed: bool) -> Array:
+            """Each head by its own part of the matrix."""
+            kernel = self.variables["params"][name]["kernel"].reshape(-1, heads, depth)
+            by_head = states.reshape(rows * queries, heads, -1).swapaxes(0, 1)
+            found = product(by_head, kernel.swapaxes(0, 1), how.dtype, transposed=transposed)
+            return found.swapaxes(0, 1).reshape(rows, queries, heads, -1)
 
-        wide = jnp.einsum("rqhd,fhd->rhqf", query, kernel("k")).swapaxes(1, 2)
+        wide = project(query, "k", transposed=True)
         read = attend(wide, memory[:, :, None], memory[:, :, None], how, dropout)
-        return jnp.einsum("rhqf,fhd->rqhd", read.swapaxes(1, 2), kernel("v"))
+        return project(read, "v", transposed=False)
 
 
 class FeedForward(nn.Module):
     config: T5Config
+    execution: Execution
 
     @nn.compact
     def __call__(self, x: States, places: Places | None) -> States:
@@ -167,24 +177,25 @@ class FeedForward(nn.Module):
         def hidden(x: Array, gate: Array | int = 1) -> Array:
             return drop(ACTIVATIONS[c.activation](x) * gate)
 
-        projected = (Linear(c.hidden_width, name=name)(x) for name in names)
-        return Linear(c.width, name="wo")(*projected, before=hidden)
+        projected = (self.execution.linear(c.hidden_width, name=name)(x) for name in names)
+        return self.execution.linear(c.width, name="wo")(*projected, before=hidden)
 
 
 class Layer(nn.Module):
     config: T5Config
+    execution: Execution
 
     @nn.compact
     def __call__(self, x: States, own: Keys, cross: tuple[States, Keys] | None) -> States:
         c = self.config
         dropout = Dropout(c.dropout, own.places)
         normed = _norm(c, "self_attention_norm", x)
-        x += dropout(Attention(c, name="self_attention")(normed, normed, own))
+        x += dropout(Attention(c, self.execution, name="self_attention")(normed, normed, own))
         if cross is not None:
             normed = _norm(c, "cross_attention_norm", x)
-            x += dropout(Attention(c, name="cross_attention")(normed, *cross))
+            x += dropout(Attention(c, self.execution, name="cross_attention")(normed, *cross))
         normed = _norm(c, "feed_forward_norm", x)
-        return x + dropout(FeedForward(c, name="feed_forward")(normed, own.places))
+        return x + dropout(FeedForward(c, self.execution, name="feed_forward")(normed, own.places))
 
 
 class Tower(nn.Module):
@@ -206,7 +217,7 @@ class Tower(nn.Module):
         own = Keys(self.execution.prepare_mask(mask, c.heads), self.execution.places(segments))
 
         dropout = Dropout(c.dropout, own.places)
-        layer, indices = Layer(c, parent=None), range(self.layers)
+        layer, indices = Layer(c, self.execution, parent=None), range(self.layers)
         *states, last = self.execution.repeat(self, layer, indices, dropout(x), own, cross)
         return [*states, dropout(_norm(c, "final_norm", last))]
 
@@ -223,7 +234,7 @@ class T5(nn.Module):
         # Cast after the lookup, or a common token's gradient would be summed in bfloat16.
         embed = nn.Embed(c.vocabulary, c.width, name="embed")
         encoder = Tower(c, c.encoder_layers, self.execution, name="encoder")
-        states = encoder(embed(batch.inputs).astype(self.execution.dtype), batch.input_segments)
+        states = encoder(embed(batch.inputs).astype(self.execution.states), batch.input_segments)
         layers = tuple(segment_mean(one, batch.input_segments, batch.examples) for one in states)
         found = Activations(states[-1], layers, layers[-1])
         if not answers.size:
@@ -237,11 +248,13 @@ class T5(nn.Module):
         decoder = Tower(c, c.decoder_layers, self.execution, name="decoder")
         keys = Keys(self.execution.prepare_mask(reads, c.heads), self.execution.places(reads.keys))
         encoded = states[-1], keys
-        decoded = decoder(embed(previous).astype(self.execution.dtype), segments, encoded)[-1]
+        decoded = decoder(embed(previous).astype(self.execution.states), segments, encoded)[-1]
         if c.scaled_output:
             decoded *= c.width**-0.5
         output = embed if c.tied_output else nn.Embed(c.vocabulary, c.width, name="output")
-        return found._replace(readout=Readout(decoded, output.embedding))
+        return found._replace(
+            readout=Readout(decoded, output.embedding, dtype=self.execution.dtype)
+        )
 
 
 _SUBLAYERS = {
@@ -310,5 +323,6 @@ FAMILY = family.Family(
     hugging_face_name=hugging_face_name,
     modern_name=_modern_name,
     missing_weights=_missing_weights,
+    token_table="embed",
     attention_bias=True,
 )

@@ -1,9 +1,11 @@
 """Finds a pretrained model's files, in a folder or on the Hugging Face Hub. Needs no JAX."""
 
 import contextlib
+import errno
 import functools
 import hashlib
 import importlib.util
+import os
 import re
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
@@ -148,13 +150,38 @@ def _from_hub(name: str, revision: str | None, with_weights: bool, download: boo
     except UsageError:
         raise
     except Exception as error:  # The Hub's, the HTTP client's and the disk's have no common base.
-        raise UsageError(
-            f"Unknown model {name!r}: it is no folder, and the Hugging Face Hub did not give it "
-            f"({type(error).__name__}). Check the name, model.revision and the connection, and "
-            "log in if the model is private."
-        ) from error
+        raise UsageError(_why_not(name, error)) from error
     checksums = {p.name: _cached_sha256(p) for p in (folder / CONFIG, *vocabulary, *weights)}
     return Pretrained(name, revision, folder, kind, tuple(weights), checksums, is_whole)
+
+
+def _why_not(name: str, error: BaseException) -> str:
+    from huggingface_hub import constants, errors
+
+    cause: BaseException | None = error
+    while cause:  # The client wraps some of these in an error of its cache.
+        if isinstance(cause, errors.GatedRepoError):
+            return (
+                f"{name} is a gated model. Accept its terms at https://huggingface.co/{name}, "
+                "and log in with `hf auth login`."
+            )
+        if isinstance(cause, errors.HfHubHTTPError) and cause.response.status_code == 429:
+            return (
+                f"The Hugging Face Hub is limiting requests, so {name} did not download. "
+                "Try again in a few minutes, or log in with `hf auth login` for a higher limit."
+            )
+        for code in (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EACCES):
+            if os.strerror(code) in str(cause):  # The downloader in Rust gives only the text.
+                return (
+                    f"Cannot download {name} to {constants.HF_HUB_CACHE}: {os.strerror(code)}. "
+                    "Fix that, or name another folder in HF_HUB_CACHE."
+                )
+        cause = cause.__cause__
+    return (
+        f"Unknown model {name!r}: it is no folder, and the Hugging Face Hub did not give it "
+        f"({type(error).__name__}). Check the name, model.revision and the connection, and "
+        "log in if the model is private."
+    )
 
 
 def _fetch_small_files(name: str, folder: Path) -> bool:
@@ -177,8 +204,11 @@ def _sha256(path: Path) -> str:
 
 
 def _cached_sha256(path: Path) -> str:
-    """The Hub's cache names a large file by it, which saves reading gigabytes."""
-    blob = path.resolve().name
+    """The Hub's cache names a large file's blob by it, which saves reading gigabytes.
+
+    That blob may be a link too, into a store whose names are another hash.
+    """
+    blob = path.readlink().name if path.is_symlink() else ""
     return blob if re.fullmatch("[0-9a-f]{64}", blob) else _sha256(path)
 
 

@@ -4,6 +4,7 @@ import contextlib
 import zlib
 from collections.abc import Callable, Container, Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -32,7 +33,7 @@ def read_tensors(files: Iterable[Path], wanted: Container[str]) -> Tensors:
 
 
 def read_shapes(files: Iterable[Path]) -> dict[str, tuple[int, ...]]:
-    """Of every tensor. A safetensors file has them in its header."""
+    """Of every tensor. Only a msgpack file is read whole for them."""
     shapes: dict[str, tuple[int, ...]] = {}
     for path in files:
         with _reading(path):
@@ -40,8 +41,10 @@ def read_shapes(files: Iterable[Path]) -> dict[str, tuple[int, ...]]:
                 with safetensors.safe_open(path, framework="numpy") as file:
                     names = file.keys()
                     shapes |= {name: tuple(file.get_slice(name).get_shape()) for name in names}
+            elif path.suffix == ".bin":
+                shapes |= {name: tuple(x.shape) for name, x in _torch_load(path, "meta").items()}
             else:
-                shapes |= {name: x.shape for name, x in _WHOLE_READERS[path.suffix](path)}
+                shapes |= {name: x.shape for name, x in _msgpack(path)}
     return shapes
 
 
@@ -60,10 +63,16 @@ def _msgpack(path: Path) -> Tensors:
         yield name, tensor.T if leaf == "kernel" else tensor
 
 
+def _torch_load(path: Path, device: str) -> dict[str, Any]:
+    import torch
+
+    return torch.load(path, map_location=device, weights_only=True)
+
+
 def _pytorch(path: Path) -> Tensors:
     import torch
 
-    for name, tensor in torch.load(path, map_location="cpu", weights_only=True).items():
+    for name, tensor in _torch_load(path, "cpu").items():
         if tensor.dtype == torch.bfloat16:  # NumPy has no such type of its own.
             yield name, tensor.view(torch.int16).numpy().view(jnp.bfloat16)
         else:

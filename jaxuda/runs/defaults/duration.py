@@ -15,7 +15,8 @@ from jaxuda.training.costs import FlopCounter, forward_flops, matrix_product_flo
 
 logger = logging.getLogger(__name__)
 
-_EFFICIENCY = 0.55  # Of the matrix product's rate, as measured on a CPU.
+# Of the matrix product's rate, as measured on a CPU.
+_EFFICIENCY = {"float32": 0.55, "bfloat16": 0.4}
 _OVERHEAD = 15  # Seconds a stage, to compile and to save.
 _SAMPLED_TEXTS = 500
 
@@ -48,7 +49,7 @@ def _expected_seconds(planned: RunPlan, mesh: Mesh) -> float:
     flops += _predicting(task, pool(task.held_out).texts)
     # A process's CPU devices share its cores.
     units = jax.process_count() if device.platform == "cpu" else mesh.size
-    rate = _EFFICIENCY * units * matrix_product_flops(device, task.model.dtype)
+    rate = _EFFICIENCY[task.model.dtype] * units * matrix_product_flops(device, task.model.dtype)
     return len(planned.tasks) * (flops / rate + stages * _OVERHEAD)
 
 

@@ -1,5 +1,7 @@
+import errno
 import hashlib
 import json
+import os
 import shutil
 
 import pytest
@@ -8,6 +10,7 @@ import jaxuda
 from jaxuda.errors import UsageError
 from jaxuda.models.pretrained.hub import find_pretrained
 from tests.support.processes import adapt_flags, python, serve
+from tests.support.store import STORED
 
 COMMIT = "c0ffee" + "0" * 34
 FIND = "from jaxuda.models.pretrained.hub import *; print(find_pretrained('acme/t5').revision)"
@@ -120,3 +123,57 @@ def test_weights_that_need_pytorch_are_refused_before_they_download(tiny_folder,
         done = python("-c", f"import sys; sys.modules['torch'] = None; {FIND}", **where)
     assert "pip install torch" in done.stderr
     assert not [path for path in asked if path.endswith(".bin")]
+
+
+@pytest.mark.parametrize(
+    ("status", "code", "said"),
+    [(403, "GatedRepo", "is a gated model"), (429, "", "is limiting requests")],
+)
+def test_a_refusal_of_the_hub_is_named(tmp_path, status, code, said):
+    impatient = "import time; time.sleep = lambda seconds: None\n"
+    with serve(lambda _: (status, {"X-Error-Code": code}, b"")) as (address, _):
+        done = python("-c", impatient + FIND, HF_ENDPOINT=address, HF_HUB_CACHE=str(tmp_path))
+    assert said in done.stderr.splitlines()[-1]
+
+
+def test_a_full_disk_is_named(monkeypatch):
+    def download(*_, **__):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", download)
+    with pytest.raises(UsageError, match=r"Cannot download acme/t5 to .*No space left"):
+        find_pretrained("acme/t5")
+
+
+@pytest.fixture
+def linked_cache(tiny_folder, tmp_path, monkeypatch):
+    """Each blob is a link into a store that names its files by another hash."""
+    model = tmp_path / "hub/models--acme--t5"
+    for folder in (model / "blobs", model / "snapshots" / COMMIT, tmp_path / "store"):
+        folder.mkdir(parents=True)
+    for path in tiny_folder.iterdir():
+        stored = tmp_path / "store" / hashlib.sha3_256(path.read_bytes()).hexdigest()
+        blob = model / "blobs" / hashlib.sha256(path.read_bytes()).hexdigest()
+        blob.symlink_to(shutil.copy(path, stored))
+        (model / "snapshots" / COMMIT / path.name).symlink_to(blob)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "hub"))
+    return find_pretrained("acme/t5", COMMIT, download=False)
+
+
+def test_a_cached_file_has_the_checksum_of_its_copy(linked_cache, tiny_folder):
+    assert linked_cache.checksums == find_pretrained(str(tiny_folder)).checksums
+
+
+def test_a_run_that_recorded_the_stores_hash_opens_from_a_copy(linked_cache, tmp_path):
+    run = shutil.copytree(STORED / "format1/feuda", tmp_path / "run")
+    snapshot, copy = linked_cache.folder, STORED / "format1/t5"
+    for path in copy.iterdir():
+        (snapshot / path.name).unlink()
+        shutil.copy(path, snapshot)
+    record = json.loads((run / "config.json").read_text())
+    files = record["model"]["files"] | {"model.safetensors": "0" * 64}
+    record["model"] = {"name": "acme/t5", "revision": COMMIT, "files": files}
+    (run / "config.json").write_text(json.dumps(record))
+    assert jaxuda.load(run, model=copy).labels == ["negative", "positive"]
+    with pytest.raises(UsageError, match="was trained on acme/t5"):
+        jaxuda.load(run, model=STORED / "format1/gpt2")
