@@ -1,11 +1,14 @@
 PYTHON ?= python3
+PYTHON312 ?= python3.12
 BIN := .venv/bin
 
-.PHONY: install install-dev install-cuda install-tpu demo lint test test-slow test-exhaustive test-benchmarks test-models test-cuda test-tpu test-wheel test-git
+.PHONY: install install-dev install-peers install-cuda install-tpu demo lint test test-slow test-exhaustive test-benchmarks test-models test-cuda test-tpu test-wheel test-git test-kit
 
 install: .venv/.installed
 
 install-dev: .venv/.installed-dev
+
+install-peers: .venv/.installed-peers
 
 install-cuda: .venv-cuda/.installed
 
@@ -21,7 +24,7 @@ lint: install-dev
 	$(BIN)/lint-imports
 
 test: lint
-	$(BIN)/pytest -m "not slow and not exhaustive and not benchmarks and not models and not cuda and not tpu" -n 2 --dist worksteal
+	$(BIN)/pytest -m "not slow and not exhaustive and not benchmarks and not kit and not models and not cuda and not tpu" -n 2 --dist worksteal
 
 test-slow: install-dev
 	$(BIN)/pytest -m "slow and not exhaustive" -n 2 --dist worksteal
@@ -29,7 +32,7 @@ test-slow: install-dev
 test-exhaustive: install-dev
 	$(BIN)/pytest -m exhaustive -n 2 --dist worksteal
 
-test-benchmarks: install-dev
+test-benchmarks: install-peers
 	$(BIN)/pytest -m benchmarks -n 2
 
 # MODELS narrows it, as in: make test-models MODELS="ModernBERT or SmolLM2"
@@ -38,6 +41,9 @@ test-models: install-dev
 
 test-wheel test-git:
 	PYTHON=$(PYTHON) tests/check_install.sh $(@:test-%=%)
+
+test-kit: install-dev .venv-kit/.installed
+	KIT_PYTHON=$(CURDIR)/.venv-kit/bin/python $(BIN)/pytest -m kit -n 2 tests/test_kit.py
 
 test-cuda: install-cuda
 	.venv-cuda/bin/pip install --quiet "pytest<10" "pytest-xdist<4"
@@ -54,6 +60,12 @@ test-tpu: install-dev install-tpu
 		'import importlib.metadata as m; print(next(r for r in m.requires("jax") if r.startswith("libtpu")).split(";")[0])')"
 	touch $@
 
+# A host that the kit is for. It has none of jaxuda.
+.venv-kit/.installed: tests/kit-host.txt
+	$(PYTHON312) -m venv --clear .venv-kit
+	.venv-kit/bin/pip install --quiet --requirement tests/kit-host.txt
+	touch $@
+
 # CUDA is 4 GB, and JAX would look for a GPU whenever it starts, so it has a venv of its own.
 .venv-cuda/.installed: EXTRAS = [cuda]
 .venv/.installed .venv-cuda/.installed: pyproject.toml requirements.txt
@@ -66,4 +78,8 @@ test-tpu: install-dev install-tpu
 # Apart from `install`, so that the demo does not wait for PyTorch.
 .venv/.installed-dev: .venv/.installed
 	$(BIN)/pip install --quiet --editable ".[dev]"
+	touch $@
+
+.venv/.installed-peers: .venv/.installed-dev
+	$(BIN)/pip install --quiet --editable ".[peers]"
 	touch $@

@@ -45,7 +45,7 @@ def sizes(model: Model, frozen: Params, params: Params, batches: Batches) -> dic
 def measure(pooling: str, steps: int) -> dict[str, pd.Series]:
     keys = {"method": "coral", "alignment.weight": 0.0, "model.pooling": pooling}
     keys |= {"data.benchmark": "tuning", "data.target": "stroke"}
-    abstract, stage, _ = prepare(WORKLOADS["cepc_grid"].config(False, keys), "coral")
+    abstract, stage, *_ = prepare(WORKLOADS["cepc_grid"].config(False, keys), "coral")
     frozen = jax.device_put(filled(abstract, random=False)[0].frozen)
     stack = Stack([stage], jax.local_devices()[:1], given_steps_per_call=1)
     state, feed, found = stack.first_state(frozen), stack.feed(), {}

@@ -2,8 +2,9 @@
 
 python -m benchmarks.peak_memory [WORKLOAD ...]
 
-Ours is `bench`, with its compiled steps already cached. The peer's process also imports JAX, for
-the batches and the first values, but loads no weights into it.
+Ours is `bench`, with its compiled steps already cached. The peer is eager, in the same dtype, on
+length-grouped batches. Its process also imports JAX, for the batches and the first values, but
+loads no weights into it.
 """
 
 import argparse
@@ -31,16 +32,21 @@ def ours(name: str) -> int:
 
 
 def peer(name: str) -> int:
-    from benchmarks.compare import peer_steps, shuffled
+    from benchmarks.compare_training import peer_steps
+    from benchmarks.peer.batches import grouped
     from benchmarks.peer.steps import Trainer
 
     keep_freed_memory()
-    abstract, stage, _ = prepare(WORKLOADS[name].config(large=False), WORKLOADS[name].stage)
+    abstract, stage, *_ = prepare(WORKLOADS[name].config(large=False), WORKLOADS[name].stage)
     blank = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), abstract.frozen)  # Never touched.
     trainer = Trainer(
-        find_pretrained(abstract.name).folder, stage, stage.first_params(blank), "cpu"
+        find_pretrained(abstract.name).folder,
+        stage,
+        stage.first_params(blank),
+        "cpu",
+        stage.model.dtype,
     )
-    peer_steps(trainer, shuffled(stage), _STEPS)(0)
+    peer_steps(trainer, grouped(stage, _STEPS), _STEPS)(0)
     return peak_memory(jax.devices()[0])
 
 
@@ -58,7 +64,7 @@ def main() -> None:
     if flags.peer:
         print(peer(flags.peer))
         return
-    print_header("Workload", "jaxuda, GB", "Eager peer, GB")
+    print_header("Workload", "jaxuda, GB", "Peer, GB")
     for name in flags.workloads:
         theirs = int(_python("-m", "benchmarks.peak_memory", "--peer", name))
         ours(name)  # Fills the cache.

@@ -17,7 +17,7 @@ from benchmarks.racing import print_header, print_row
 from jaxuda.commands.compile.steps import planned_stacks
 from jaxuda.commands.dry_run import plan_dry_run
 from jaxuda.config.freeze import freeze
-from jaxuda.runs.resolve import with_dtype
+from jaxuda.runs.devices import with_dtype
 from jaxuda.training.sharding import job_mesh
 from jaxuda.training.stacking import Stack
 

@@ -3,6 +3,7 @@
 import functools
 import json
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,14 +17,22 @@ from jaxuda.commands.bench import kinds_of_stage, stages_like
 from jaxuda.commands.dry_run import plan_dry_run
 from jaxuda.config.freeze import freeze, override
 from jaxuda.config.schema import Config
-from jaxuda.data.batches.examples import Examples
+from jaxuda.data.domains import Text
+from jaxuda.data.text.codecs import Codec
 from jaxuda.models.assembly import build_classifier
 from jaxuda.models.backbone import Backbone, with_random_weights, with_weights
 from jaxuda.models.families import FAMILIES, family_of, find_family
 from jaxuda.models.pretrained.hub import find_pretrained
+from jaxuda.runs.devices import with_dtype
 from jaxuda.runs.inputs import Inputs
-from jaxuda.runs.resolve import with_dtype
 from jaxuda.training.stage import Stage
+
+# Other texts than a workload's own, on which no choice of speed was made.
+TEXTS: dict[str, dict[str, Any]] = {
+    "usual": {},
+    "short": {"data.benchmark": "illness", "data.source": ["diabetes"], "data.target": "cancer"},
+    "long": {"data.benchmark": "amazon", "data.source": ["books"], "data.target": "baby"},
+}
 
 
 class Workload(NamedTuple):
@@ -45,6 +54,9 @@ class Workload(NamedTuple):
         return with_dtype(freeze(override(jaxuda.get_config(name), changes | (more or {}))))
 
 
+_ALONE = {"method": "source_only"}
+_ROBERTA = _ALONE | {"model.name": "FacebookAI/roberta-base"}
+_BERT = _ALONE | {"model.name": "google-bert/bert-base-uncased"}
 _GPT2 = {"model.name": "distilbert/distilgpt2"}
 _SMOL = {"model.name": "HuggingFaceTB/SmolLM2-135M-Instruct"}
 _HEAD = {
@@ -58,6 +70,9 @@ _MPNET = _HEAD | {"model.name": "sentence-transformers/all-mpnet-base-v2", "meth
 WORKLOADS = {
     "masking": Workload("feuda/amazon", "feuda_language", {}),
     "classification": Workload("feuda/amazon", "feuda_classification", {}),
+    "minilm": Workload("cepc/incident", "source_only", _ALONE),
+    "roberta": Workload("cepc/incident", "source_only", _ROBERTA),
+    "bert": Workload("cepc/incident", "source_only", _BERT),
     "mmd": Workload("feuda/amazon", "mmd", {"method": "mmd"}),
     "gpt2_language": Workload("feuda/amazon", "feuda_language", _GPT2),
     "gpt2_classification": Workload("feuda/amazon", "feuda_classification", _GPT2),
@@ -67,8 +82,10 @@ WORKLOADS = {
     "mpnet_classification": Workload("feuda/amazon", "source_only", _MPNET),
     "cepc_grid": Workload("cepc/incident", "lambda", {"cepc.lambdas": "1"}),
     "cepc_final": Workload("cepc/incident", "paired", {"cepc.lambdas": "1"}),
-    "t5_prediction": Workload("feuda/amazon", "source_only", {"method": "source_only"}, True),
-    "bert_prediction": Workload("cepc/incident", "source_only", {"method": "source_only"}, True),
+    "t5_prediction": Workload("feuda/amazon", "source_only", _ALONE, True),
+    "minilm_prediction": Workload("cepc/incident", "source_only", _ALONE, True),
+    "roberta_prediction": Workload("cepc/incident", "source_only", _ROBERTA, True),
+    "bert_prediction": Workload("cepc/incident", "source_only", _BERT, True),
 }
 TRAINING = [name for name, workload in WORKLOADS.items() if not workload.predicts]
 
@@ -76,7 +93,8 @@ TRAINING = [name for name, workload in WORKLOADS.items() if not workload.predict
 class Prepared(NamedTuple):
     backbone: Backbone  # With no weights.
     stage: Stage
-    scored: Examples  # Texts to predict: some of the source's, and some of the target's.
+    codec: Codec
+    texts: Sequence[Text]  # To predict: some of the source's, and some of the target's.
 
 
 def prepare(config: Config, stage: str, scored: int = 200) -> Prepared:
@@ -85,15 +103,20 @@ def prepare(config: Config, stage: str, scored: int = 200) -> Prepared:
     problem = inputs.problem(config)
     _, codec = build_classifier(group.backbone, config, problem.labels)
     texts = problem.sources[0].texts[:scored] + problem.target_texts[:scored]
-    return Prepared(group.backbone, first, codec.unlabelled(texts))
+    return Prepared(group.backbone, first, codec, texts)
+
+
+def with_any_weights(abstract: Backbone, random: bool) -> Backbone:
+    if random:
+        return with_random_weights(abstract)
+    return with_weights(abstract, find_pretrained(abstract.name))
 
 
 def filled(abstract: Backbone, random: bool) -> tuple[Backbone, Path]:
     """With weights, and a folder from which transformers reads the same ones."""
+    backbone, names = with_any_weights(abstract, random), family_of(abstract.model.config)
     if not random:
-        files = find_pretrained(abstract.name)
-        return with_weights(abstract, files), files.folder
-    backbone, names = with_random_weights(abstract), family_of(abstract.model.config)
+        return backbone, find_pretrained(abstract.name).folder
     [family] = (name for name in FAMILIES if find_family(name) is names)
     folder = Path(_scratch().name, family)
     folder.mkdir(exist_ok=True)
@@ -131,8 +154,10 @@ def _raw_config(family: str, c: Any) -> dict[str, Any]:
         sizes |= {"num_attention_heads": c.heads, "num_hidden_layers": c.layers}
     if family == "modernbert":
         sizes |= {"pad_token_id": 0}
-    if family == "mpnet":
+    if family in ("mpnet", "roberta"):
         sizes |= {"max_position_embeddings": 514, "layer_norm_eps": c.epsilon}
+    if family == "roberta":
+        sizes |= {"type_vocab_size": c.token_types}
     if family == "llama":
         sizes |= {"num_key_value_heads": c.key_heads, "tie_word_embeddings": c.tied_output}
         sizes |= {"rope_theta": c.rotary.theta, "rms_norm_eps": c.epsilon}

@@ -1,16 +1,11 @@
 """The benchmarks on tiny shapes. Each checks for itself that both sides compute the same."""
 
-import argparse
-import os
 import re
-import subprocess
-import sys
 
 import pytest
 
+from benchmarks.kit import shrunk
 from jaxuda.models.backbone import PRESETS
-from tests.support import shrunk
-from tests.support.processes import ROOT
 
 pytestmark = pytest.mark.benchmarks
 
@@ -22,23 +17,28 @@ def tiny_presets(tiny_data, no_hub, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("name", "large"),
+    ("name", "peers"),
     [
-        ("mmd", False),
-        ("gpt2_language", False),
-        ("mpnet_classification", False),
-        ("llama_classification", False),
-        ("modernbert_classification", False),
-        ("cepc_final", False),
+        ("mmd", 2),
+        ("roberta", 2),
+        ("gpt2_language", 2),
+        ("mpnet_classification", 2),
+        ("llama_classification", 2),
+        ("modernbert_classification", 2),
+        ("cepc_final", 2),
+        ("t5_prediction", 1),
+        ("minilm_prediction", 2),  # Random weights have no tokenizer for sentence-transformers.
     ],
 )
-def test_a_workload_is_compared(name, large, capsys):
-    from benchmarks.compare import compare
+def test_a_workload_is_compared_with_each_peer(name, peers, capsys, monkeypatch, tmp_path):
+    from benchmarks.compare import main
 
-    flags = argparse.Namespace(large=large, random_weights=True, compile=False, turns=1, steps=1)
-    compare(name, "cpu", flags)
-    _, title, ours, theirs, *_ = capsys.readouterr().out.replace(",", "").split("|")
-    assert (title.strip(), float(ours) > 0, float(theirs) > 0) == (name, True, True)
+    monkeypatch.setenv("HF_HOME", str(tmp_path))  # Our side's process must find no model either.
+    main([name, "--random_weights", "--eager", "--turns=1", "--steps=1", "--predicted=40"])
+    row = capsys.readouterr().out.splitlines()[-1]
+    assert row.startswith(f"| {name} |")
+    ratios = re.findall(r"([\d.]+) \([\d.]+ to [\d.]+\)", row)
+    assert [float(ratio) > 0 for ratio in ratios] == [True] * peers
 
 
 def test_the_kernels_are_compared():
@@ -46,36 +46,3 @@ def test_the_kernels_are_compared():
 
     for name in KERNELS:
         assert compare_kernel(name, 20, "cpu", turns=1).keys() == {"ours", "eager"}
-
-
-@pytest.mark.parametrize(
-    ("part", "printed"),
-    [
-        ("speed", r"feuda_classification +1 .*\nfeuda_classification +2 "),
-        ("agreement", r"(?s)(bfloat16 against.*fused against.*stacked against.*){3}"),
-        ("resume", r"(?s)Resuming feuda_language at step 4.*same bits"),
-        ("adapt", r"row,label,p_negative,p_positive"),
-        ("cepc", r"cepc_source0_lambda1 +2 "),
-        ("profile", r"(?s)runs1-devices1: kernels fill.*runs2-devices1: kernels fill"),
-        ("peer", r"\| classification .*\n\| masking "),
-        ("peer_compiled", r"\| classification( \| [^|]+){5} \|"),
-        ("peer_others", r"\| cepc_grid .*\n\| t5_prediction .*\n\| bert_prediction "),
-    ],
-)
-def test_each_part_of_the_gpu_script_runs_on_a_cpu(part, printed, tmp_path):
-    (wrapper := tmp_path / "python").write_text(
-        f'#!/bin/sh\nexec {sys.executable} -m tests.support.shrunk "$@"\n'
-    )
-    wrapper.chmod(0o755)
-    own = {"PYTHON": wrapper, "TINY": "1", "JAX_PLATFORMS": "cpu", "HF_HOME": tmp_path}
-    own["TORCHDYNAMO_DISABLE"] = "1"  # PyTorch would compile for minutes.
-    words = [ROOT / "benchmarks/gpu.sh", tmp_path, part]
-    done = subprocess.run(words, env=os.environ | own, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout
-    assert re.search(printed, (tmp_path / f"{part}.txt").read_text()), done.stdout
-
-
-def test_that_test_has_every_part():
-    [parts] = re.findall(r"(?m)^parts=\((.*)\)", (ROOT / "benchmarks/gpu.sh").read_text())
-    [cases] = test_each_part_of_the_gpu_script_runs_on_a_cpu.pytestmark
-    assert parts.split() == [part for part, _ in cases.args[1]]

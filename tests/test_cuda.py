@@ -11,19 +11,19 @@ import jax
 import numpy as np
 import pytest
 
+from benchmarks.kit.shrunk import with_layers
 from jaxuda.cli import main
 from jaxuda.commands.compile.topology import describe_topology
 from jaxuda.commands.dry_run import plan_dry_run
 from jaxuda.config.files import get_config
 from jaxuda.config.freeze import freeze, override
 from jaxuda.data.batches.packing import Packed
-from jaxuda.models.attention_choice import attend_both_ways, trial
+from jaxuda.models.attention_choice import attend_both_ways, trials
 from jaxuda.models.backbone import PRESETS
 from jaxuda.training.inference import _predictor
 from jaxuda.training.sharding import by_row, make_mesh, replicated
 from tests.support import tiny
 from tests.support.benchmarks import write_benchmarks
-from tests.support.shrunk import with_layers
 
 pytestmark = pytest.mark.cuda
 
@@ -175,7 +175,9 @@ def test_the_call_in_prediction_at_odd_widths_too(name, cards, answers):
 def test_the_check_at_the_start_compiles():
     [card] = describe_topology("h100:1").devices
     on_card = jax.sharding.SingleDeviceSharding(card)
-    given = jax.tree.map(
-        lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=on_card), trial(64, "bfloat16")
-    )
-    assert calls(attend_both_ways.lower("cudnn", "bfloat16", *given).compile().as_text()) == (1, 1)
+    for trial in trials(64, "bfloat16"):
+        given = jax.tree.map(
+            lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=on_card), trial
+        )
+        program = attend_both_ways.lower("cudnn", "bfloat16", given).compile()
+        assert calls(program.as_text()) == (1, 1)

@@ -23,7 +23,7 @@ APART = {"tutorial.md", "new-method.md"}
 PAGES = [ROOT / "README.md", *sorted(p for p in ROOT.glob("docs/*.md") if p.name not in APART)]
 OURS = re.compile(r"(?:^jaxuda|python launch\.py) (.*?)'?$")
 # What needs a cluster or an accelerator, or changes the environment.
-NOT_RUN = ("gcloud", "sbatch", "pip ", "python3 -m uv", ". .venv")
+NOT_RUN = ("gcloud", "git archive", "tar -xf", "sbatch", "pip ", "python3 -m uv", ". .venv")
 _RECORD = "python -m tests.test_surface"
 
 
@@ -50,17 +50,25 @@ def test_a_line_names_only_what_exists(line, monkeypatch):
         freeze(parse(["--config=quickstart", *shlex.split(line)]).changes)
     elif line.startswith("make "):
         subprocess.run(["make", "--dry-run", *line.split()[1:]], cwd=ROOT, check=True)
-    elif benchmark := re.search(r"python -m (benchmarks\.\w+)(.*)", line):
+    elif benchmark := re.search(r"python -m (benchmarks\.[\w.]+)(.*)", line):
         parse_args = argparse.ArgumentParser.parse_args
 
-        def only_parse(parser):
+        def only_parse(parser, words=None):
             raise Parsed(parse_args(parser, shlex.split(benchmark[2])))
 
         monkeypatch.setattr(argparse.ArgumentParser, "parse_args", only_parse)
         with pytest.raises(Parsed):
             importlib.import_module(benchmark[1]).main()
     else:
-        assert line.startswith((*NOT_RUN, "python shipped/", "benchmarks/gpu.sh ", _RECORD))
+        assert line.startswith(
+            (
+                *NOT_RUN,
+                "python shipped/",
+                "benchmarks/papers.sh ",
+                "python3 jaxuda-kit.pyz ",
+                _RECORD,
+            )
+        )
 
 
 @pytest.mark.slow

@@ -115,7 +115,8 @@ def test_the_tutorial(tiny_folder, command, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
     page, names, printed = (ROOT / "docs/tutorial.md").read_text(), {}, ""
-    small = f"--model {tiny_folder} --config.mesh.max_devices=1 --source"
+    small = f"--model {tiny_folder} --config.mesh.max_devices=1"
+    small += " --config.model.dtype=float32 --source"  # As the export is.
     for kind, code in re.findall(r"```(python|sh)\n(.*?)```", page, re.DOTALL):
         if kind == "python":
             exec(code, names)

@@ -1,12 +1,13 @@
 """A stage's train step and a model's prediction, through transformers + peft."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import numpy as np
 import torch
 import transformers
+from peft.tuners.tuners_utils import BaseTunerLayer
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
@@ -19,26 +20,39 @@ from jaxuda.training.stage import Stage
 
 Batch = Mapping[str, Examples]
 
+TOLERANCES = {"float32": 1e-4, "bfloat16": 3e-2}  # Of a loss, in each dtype that the peer tries.
+ATTENTIONS = "sdpa", "eager"
+
 _RATES = "dropout", "dropout_rate", "dropout_prob", "pdrop"  # How their keys end.
-_PREDICTED_AT_ONCE = {"cpu": 16, "cuda": 128}
 
 
-def _rows(side: Ragged) -> list[Tensor]:
+def token_rows(side: Ragged) -> list[Tensor]:
     return [torch.from_numpy(side[i].astype(np.int64)) for i in range(len(side))]
+
+
+def by_length(
+    score: Callable[[Examples], np.ndarray], examples: Examples, batch_size: int
+) -> np.ndarray:
+    """Scores them in batches of texts that are sorted by length."""
+    order = np.argsort(examples.inputs.lengths)
+    batches = np.split(order, range(batch_size, len(order), batch_size))
+    return np.concatenate([score(examples.take(batch)) for batch in batches])[np.argsort(order)]
 
 
 class Trainer:
     """`params` are ours at their start. Of a fully tuned model, only the heads are read."""
 
-    def __init__(self, folder: Path, stage: Stage, params: Params, device: str) -> None:
+    def __init__(self, folder: Path, stage: Stage, params: Params, device: str, dtype: str) -> None:
         self.stage, self.device, model = stage, device, stage.model
-        self._half = model.dtype == "bfloat16"
+        self._half = dtype == "bfloat16"
+        # As ours are: frozen weights in the dtype of the products, and trained ones in float32.
+        stored = "float32" if model.peft == "none" else dtype
         config = transformers.AutoConfig.from_pretrained(folder)
         if model.config == model.config.with_dropout(rate := model.config.dropout):
             config.update({key: rate for key in config.to_dict() if key.endswith(_RATES)})
         if isinstance(model, HeadModel):
             self.networks = [
-                transformers.AutoModel.from_pretrained(folder, config=config)
+                transformers.AutoModel.from_pretrained(folder, config=config, dtype=stored)
                 for _ in params[ENCODERS]
             ]
             for network, own in zip(self.networks, params[ENCODERS].values(), strict=True):
@@ -46,17 +60,36 @@ class Trainer:
                     Tuning(network, own)
             self._heads = [_head(params[HEADS][name]) for name in params[HEADS]]
         else:
-            self._peer = Peer(folder, params, dtype=model.dtype, config=config)
-            for tensor in self._peer.tuning.tensors.values():
-                tensor.data = tensor.data.float()
+            self._peer = Peer(folder, params, dtype=stored, config=config)
             self.networks, self._heads = [self._peer.model], []
         self.modules = nn.ModuleList([*self.networks, *self._heads]).to(device)
         self._trained = [p for p in self.modules.parameters() if p.requires_grad]
+        for tensor in self._trained:
+            tensor.data = tensor.data.float()
         schedule = stage.schedule
         self._adam = torch.optim.Adam(self._trained, schedule.learning_rate, fused=True)
         self._decay = transformers.get_linear_schedule_with_warmup(
             self._adam, schedule.warmup_steps, schedule.steps
         )
+
+    def use_attention(self, kind: str) -> None:
+        for module in self.modules.modules():  # A T5's towers have configs of their own.
+            if isinstance(module, transformers.PreTrainedModel):
+                module.set_attn_implementation(kind)
+
+    def compile(self) -> None:
+        """Each tower, since a loss may call one alone."""
+        for module in self.modules.modules():
+            inner = (x for x in module.modules() if isinstance(x, transformers.PreTrainedModel))
+            if [*inner] == [module]:
+                module.compile(dynamic=True)
+
+    def for_prediction(self) -> None:
+        """As a model is served: with its adapters merged, and all of it in one dtype."""
+        for module in self.modules.modules():
+            if isinstance(module, BaseTunerLayer):
+                module.merge()
+        self.modules.eval().to(torch.bfloat16 if self._half else torch.float32)
 
     def step(self, batch: Batch) -> None:
         self._adam.zero_grad()
@@ -70,23 +103,28 @@ class Trainer:
             return getattr(self, f"_{self.stage.loss.__name__}")(batch, progress)
 
     @torch.inference_mode()
-    def predict(self, examples: Examples) -> np.ndarray:
-        """Each class's score, on batches of texts sorted by length. An input is encoded once."""
-        order, size = np.argsort(examples.inputs.lengths), _PREDICTED_AT_ONCE[self.device]
-        with torch.autocast(self.device, torch.bfloat16, self._half):
-            parts = [
-                self._scores(examples.take(order[i : i + size])) for i in range(0, len(order), size)
-            ]
-        return torch.cat(parts).float().cpu().numpy()[np.argsort(order)]
+    def predict(self, examples: Examples, batch_size: int) -> np.ndarray:
+        """Each class's score. An input is encoded once."""
+        return by_length(
+            lambda some: self._scores(some).float().cpu().numpy(), examples, batch_size
+        )
 
     def _inputs(self, examples: Examples) -> dict[str, Tensor]:
-        return padded(_rows(examples.inputs), self.device)
+        return padded(token_rows(examples.inputs), self.device)
 
     def _column(self, examples: Examples, name: str) -> Tensor:
         return torch.tensor(examples.values[name], dtype=torch.long, device=self.device)
 
     def _vectors(self, examples: Examples, encoder: int = 0) -> Tensor:
-        inputs, pooling = self._inputs(examples), self.stage.model.pooling
+        return self._pooled(self._inputs(examples), encoder)
+
+    def log_probabilities(self, input_ids: Tensor, attention_mask: Tensor) -> Tensor:
+        """Of a head classifier."""
+        vectors = self._pooled({"input_ids": input_ids, "attention_mask": attention_mask}, 0)
+        return self._logits(vectors).float().log_softmax(-1)
+
+    def _pooled(self, inputs: dict[str, Tensor], encoder: int) -> Tensor:
+        pooling = self.stage.model.pooling
         found, mask = self.networks[encoder](**inputs), inputs["attention_mask"][..., None]
         if pooling.mode == "pooler":
             return found.pooler_output
@@ -95,7 +133,9 @@ class Trainer:
         return nn.functional.normalize(mean) if pooling.normalise else mean
 
     def _logits(self, vectors: Tensor, head: int = 0) -> Tensor:
-        return self._heads[head](vectors * self.stage.model.pooling.scale(vectors.shape[1]))
+        return self._heads[head](
+            vectors * self.stage.model.pooling.scale(self.stage.model.config.width)
+        )
 
     def _encode(self, examples: Examples) -> tuple[tuple[Tensor, ...], Tensor]:
         inputs = self._inputs(examples)
@@ -104,19 +144,21 @@ class Trainer:
 
     def _answer_nll(self, memory: Tensor, mask: Tensor, examples: Examples) -> Tensor:
         model = self.networks[0]
-        labels = pad_sequence(_rows(examples.answers), True, -100).to(self.device)
+        labels = pad_sequence(token_rows(examples.answers), True, -100).to(self.device)
         logits = model(
             encoder_outputs=(memory.repeat_interleave(examples.choices, 0),),
             attention_mask=mask.repeat_interleave(examples.choices, 0),
             decoder_input_ids=model.prepare_decoder_input_ids_from_labels(labels),
             use_cache=False,
         ).logits
-        nll = nn.functional.cross_entropy(logits.flatten(0, 1), labels.flatten(), reduction="none")
+        nll = nn.functional.cross_entropy(
+            logits.flatten(0, 1).float(), labels.flatten(), reduction="none"
+        )
         return nll.view_as(labels).sum(1) / (labels >= 0).sum(1)
 
     def _scores(self, examples: Examples) -> Tensor:
         if self._heads:
-            return self._logits(self._vectors(examples)).float().log_softmax(-1)
+            return self.log_probabilities(**self._inputs(examples))
         states, mask = self._encode(examples)
         return -self._answer_nll(states[-1], mask, examples).view(len(examples), -1)
 

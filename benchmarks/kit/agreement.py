@@ -1,6 +1,6 @@
 """Checks on a real batch that the fast forms of a step agree with the plain ones.
 
-python -m benchmarks.agreement [WORKLOAD ...] [--large]
+python -m benchmarks.kit.agreement [WORKLOAD ...] [--large]
 
 The weights are random, and dropout is on. It exits 1 if a comparison is out of bounds.
 """
@@ -18,6 +18,7 @@ from benchmarks.workloads import WORKLOADS, prepare
 from jaxuda.commands.bench import stages_like
 from jaxuda.models.backbone import with_random_weights
 from jaxuda.models.peft import Params
+from jaxuda.system.compile_cache import enable_compile_cache
 from jaxuda.training.sharding import put_weights
 from jaxuda.training.stacking import Stack
 from jaxuda.training.stage import Stage
@@ -65,11 +66,12 @@ def main() -> None:
     usual = ["masking", "gpt2_classification", "cepc_grid"]
     parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", default=usual)
     parser.add_argument("--large", action="store_true", help="the papers' shapes")
+    enable_compile_cache()
     flags, sound = parser.parse_args(), True
     print_header("Workload", "Comparison", "Error of the loss", "Cosine of the gradients")
     for name in flags.workloads:
         config = WORKLOADS[name].config(flags.large, {"model.dtype": "bfloat16"})
-        abstract, stage, _ = prepare(config, WORKLOADS[name].stage)
+        abstract, stage, *_ = prepare(config, WORKLOADS[name].stage)
         for title, (error, cosine) in gaps(stage, with_random_weights(abstract).frozen).items():
             print_row(name, title, f"{error:.1e}", f"{cosine:.4f}")
             sound &= error < MOST_LOSS_ERROR and cosine > LEAST_COSINE

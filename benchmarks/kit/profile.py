@@ -1,6 +1,6 @@
 """Sums a trace of `bench --trace` by kernel, and prints the costliest.
 
-python -m benchmarks.profile TRACE_FOLDER
+python -m benchmarks.kit.profile TRACE_FOLDER
 """
 
 import argparse
