@@ -50,8 +50,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("config", metavar="CONFIG")
     parser.add_argument("parts", metavar="RUN_FOLDER", nargs="+", type=Path)
+    parser.add_argument("--results", type=Path, default=RESULTS)
     flags = parser.parse_args()
-    print((keep(flags.config, flags.parts) / run_files.REPORT / "table.md").read_text())
+    print(
+        (keep(flags.config, flags.parts, flags.results) / run_files.REPORT / "table.md").read_text()
+    )
 
 
 if __name__ == "__main__":
