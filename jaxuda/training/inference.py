@@ -13,7 +13,7 @@ from jax.tree_util import DictKey
 from jaxtyping import Array, Float
 
 from jaxuda.data.batches.examples import Examples
-from jaxuda.data.batches.layout import ANSWER_COST, round_up
+from jaxuda.data.batches.layout import round_up, row_cost
 from jaxuda.data.batches.packing import Packed, Plan, Widths, fill_rows, plan_rows
 from jaxuda.models.classifiers import Model
 from jaxuda.models.peft import Params
@@ -24,7 +24,7 @@ from jaxuda.training.sharding import compiler_options, put_batch, put_weights, r
 _TOKENS_A_CALL = {"cpu": 1024, "other": 8192}  # For each device.
 _MOST_ANSWER_TOKENS = 256  # Of one example.
 _PLANNED_AT_ONCE = 2048  # First-fit is quadratic.
-_SAMPLED = 256  # Texts, by which the width of the answers is chosen.
+_SAMPLED = 256  # Texts, by which the rows' widths are chosen.
 _TEXTS_A_ROW = 1, 2, 3, 4, 6, 8, 12, 16
 
 
@@ -127,16 +127,20 @@ def _batches(examples: Examples, mesh: Mesh) -> Iterator[tuple[np.ndarray, Packe
 
 
 def _row_widths(examples: Examples) -> Widths:
-    """With the room for answers that costs least. Too little leaves a row of short texts empty."""
+    """The cheapest for a sample. Too little room for answers would leave a row half empty."""
     longest, answer_tokens = examples.longest()
-    width = max(64, _power_of_two(longest))
-    if not answer_tokens:
-        return Widths(width, 0)
+    inputs = {max(64, _power_of_two(longest))}
+    if len(examples) >= _SAMPLED:  # Enough to pay for a shape of their own.
+        inputs.add(max(64, round_up(longest, 32)))
+    options = {
+        Widths(width, round_up(count * answer_tokens, 8))
+        for width in inputs
+        for count in _TEXTS_A_ROW
+        # With many labels the answers outweigh the input, and sharing a row only costs attention.
+        if count == 1 or count * answer_tokens <= width
+    }
     sample = examples.lengths[:: math.ceil(len(examples) / _SAMPLED)]
-    # With many labels the answers outweigh the input, and sharing a row only costs attention.
-    counts = [count for count in _TEXTS_A_ROW if count == 1 or count * answer_tokens <= width]
-    options = sorted({Widths(width, round_up(count * answer_tokens, 8)) for count in counts})
-    return min(options, key=lambda x: len(plan_rows(sample, x)) * (width + ANSWER_COST * x.answers))
+    return min(sorted(options), key=lambda x: len(plan_rows(sample, x)) * row_cost(x))
 
 
 def _power_of_two(at_least: int) -> int:

@@ -52,3 +52,9 @@ def test_the_answers_leave_no_row_half_empty(mean):
     inputs, answers = Ragged.of([[1] * n for n in lengths]), Ragged.of([[1] * 3] * 1200)
     batches = inference._batches(Examples(inputs, answers, 2), make_mesh(jax.devices()[:1]))
     assert np.mean([batch.input_segments > 0 for _, batch in batches]) > 0.85
+
+
+@pytest.mark.parametrize(("count", "width"), [(300, 160), (3, 256)])
+def test_many_texts_get_rows_of_their_own_width(count, width):
+    examples = Examples(Ragged.of([[1] * 160] * count), Ragged.empty(count))
+    assert inference._row_widths(examples) == (width, 0)

@@ -135,11 +135,13 @@ def blank_batch(stream: Stream, widths: Widths, rows: int, parts: int = 1) -> Pa
     return fill_rows(examples, [], widths, rows)
 
 
+def row_cost(widths: Widths) -> float:
+    return (widths.inputs + ANSWER_COST * widths.answers) * (1 + _ATTENTION_COST * max(widths))
+
+
 def _cost(layout: Layout, needed: list[int]) -> float:
     rows = [layout.rows_for(count) for count in needed]
-    inputs, answers = layout.widths
-    row_cost = (inputs + ANSWER_COST * answers) * (1 + _ATTENTION_COST * max(inputs, answers))
-    return sum(rows) * row_cost * (1 + _SHAPE_COST * (len(set(rows)) - 1))
+    return sum(rows) * row_cost(layout.widths) * (1 + _SHAPE_COST * (len(set(rows)) - 1))
 
 
 def _candidates(least: Widths, answers_per_input: float, given: int | None) -> set[Widths]:
