@@ -40,7 +40,7 @@ def by_length(
 
 
 class Trainer:
-    """`params` are ours at their start. Of a fully tuned model, only the heads are read."""
+    """`params` are ours at their start. Full tuning reads only their heads and pooler."""
 
     def __init__(self, folder: Path, stage: Stage, params: Params, device: str, dtype: str) -> None:
         self.stage, self.device, model = stage, device, stage.model
@@ -58,6 +58,8 @@ class Trainer:
             for network, own in zip(self.networks, params[ENCODERS].values(), strict=True):
                 if model.peft != "none":
                     Tuning(network, own)
+                elif getattr(network, "pooler", None):  # transformers makes up one that is missing.
+                    Tuning(network, {"pooler": own["pooler"]})
             self._heads = [_head(params[HEADS][name]) for name in params[HEADS]]
         else:
             self._peer = Peer(folder, params, dtype=stored, config=config)
