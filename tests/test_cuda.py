@@ -93,7 +93,9 @@ def test_t5_base_with_60_runs_fits_one_card(compiled, layers, stage):
     assert {(dtype, shape[-1] in (64, 768, 2048)) for dtype, shape in states} == {("bf16", True)}
 
 
-def test_cepcs_grid_with_bert_base_fits_one_card(compiled):
+def test_cepcs_grid_with_bert_base_fits_one_card(compiled, monkeypatch):
+    # With every embedding row, the state outweighs the one layer's work.
+    monkeypatch.setattr("jaxuda.training.stacking.vocabularies", lambda stages: None)
     step, text = compiled("cepc/incident", "h100:1", "lambda", "--runs", "15")
     assert calls(text) == (2, 2)
     # Adam reads and writes three copies, and the gradient is written once and read twice.

@@ -87,17 +87,22 @@ def _row_major(x: Array) -> Array:
     return with_layout_constraint(x, Layout(tuple(range(x.ndim))))
 
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
 def rounded(x: Array, dtype: DTypeLike) -> Array:
     """`x.astype(dtype)`, to the same bits."""
-    if (x.dtype, jnp.dtype(dtype)) != (jnp.float32, jnp.bfloat16):
-        return x.astype(dtype)
-    return jax.lax.platform_dependent(x, cpu=_to_bfloat16, default=lambda x: x.astype(dtype))
+    if (x.dtype, jnp.dtype(dtype)) == (jnp.float32, jnp.bfloat16):
+        return _in_bfloat16(x)
+    # If it has that dtype, it stays the very array. A scan would otherwise save a copy of it.
+    return x if x.dtype == dtype else x.astype(dtype)
 
 
-@rounded.defjvp
-def _rounded_tangent(dtype: DTypeLike, primals: tuple[Array], tangents: tuple[Array]) -> tuple:
-    return rounded(primals[0], dtype), tangents[0].astype(dtype)
+@jax.custom_jvp
+def _in_bfloat16(x: Array) -> Array:
+    return jax.lax.platform_dependent(x, cpu=_to_bfloat16, default=lambda x: x.astype(jnp.bfloat16))
+
+
+@_in_bfloat16.defjvp
+def _rounded_tangent(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    return _in_bfloat16(primals[0]), tangents[0].astype(jnp.bfloat16)
 
 
 def _to_bfloat16(x: Array) -> Array:
