@@ -3,6 +3,7 @@
 python -m benchmarks.kernels
 """
 
+import argparse
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -86,6 +87,13 @@ def compare_kernels(device: str, turns: int) -> None:
             )
 
 
-if __name__ == "__main__":
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--turns", type=int, default=5)
+    turns = parser.parse_args().turns
     keep_freed_memory()
-    compare_kernels("cuda" if jax.default_backend() == "gpu" else "cpu", turns=5)
+    compare_kernels("cuda" if jax.default_backend() == "gpu" else "cpu", turns)
+
+
+if __name__ == "__main__":
+    main()
