@@ -12,7 +12,7 @@ from tests.support.processes import ROOT, adapt_flags, python
 
 @pytest.mark.slow
 def test_a_sweep_is_killed_resumed_reported_and_used(settings, files, tmp_path):
-    keys = settings | {"sweep.methods": "source_only", "train.steps": 12}
+    keys = settings | {"sweep.methods": "source_only", "train.steps": 12, "model.dtype": "auto"}
     (store := tmp_path / "store" / "bucket").mkdir(parents=True)
     flags, bucket = (
         adapt_flags(keys, "gs://bucket/run"),
