@@ -64,6 +64,8 @@ def test_the_same_command_ends_with_the_same_bits(
 @pytest.fixture(scope="module")
 def sweep(settings, tmp_path_factory):
     """Its command, with carried state and scores during training, and its uninterrupted folder."""
+    # As `jaxuda.run` has it, where `adapt` would choose by the processor.
+    settings = settings | {"model.dtype": "float32"}
     keys = settings | {"train.steps": 12, "train.checkpoint_every": 4, "train.eval_every": 3}
     keys |= {"method": ROOT / "tests/support/methods/carrying.py", "data.max_length": 32}
     keys |= {"sweep.grid": {"options.weight": [0.5, 5]}, "mesh.workers": 2}
