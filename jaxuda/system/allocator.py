@@ -8,7 +8,7 @@ import os
 import platform
 import subprocess
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 
 GPU_MEMORY_SHARE = 0.92  # Of a large card, that the command lets JAX take.
 _JAX_MEMORY_SHARE = 0.75  # Its own default.
@@ -17,7 +17,6 @@ _TRIM_THRESHOLD, _MMAP_THRESHOLD, _MMAP_MAX, _ARENA_MAX = -1, -3, -4, -8  # From
 _KEEPING = {_MMAP_MAX: 0, _TRIM_THRESHOLD: -1, _ARENA_MAX: 1}
 # Where glibc's own thresholds settle in a program that frees large arrays.
 _USUAL = {_MMAP_MAX: 65_536, _MMAP_THRESHOLD: 2**25, _TRIM_THRESHOLD: 2**26}
-_GROWN = 2**26
 _PLUGINS = ("jax_cuda13_plugin", "jax_cuda12_plugin", "libtpu")
 _SHARE_VARIABLES = ("XLA_CLIENT_MEM_FRACTION", "XLA_PYTHON_CLIENT_MEM_FRACTION")
 _MALLOC_VARIABLES = ("MALLOC_MMAP_MAX_", "MALLOC_MMAP_THRESHOLD_", "MALLOC_TRIM_THRESHOLD_")
@@ -91,25 +90,6 @@ def release_freed_memory() -> None:
     """Compiling leaves gigabytes of small holes in glibc's heap, too small for a step's buffers."""
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)
-
-
-def heap_watcher() -> Callable[[], None]:
-    """To call after each step. It releases freed memory whenever the heap has grown.
-
-    glibc at times cannot fit a step's scratch buffer into the last one's place, and keeps both.
-    """
-    if platform.libc_ver()[0] != "glibc":
-        return lambda: None
-    sbrk, highest = ctypes.CDLL(None).sbrk, 0
-    sbrk.restype, sbrk.argtypes = ctypes.c_size_t, [ctypes.c_ssize_t]
-
-    def watch() -> None:
-        nonlocal highest
-        if sbrk(0) > highest + _GROWN:
-            highest = sbrk(0)
-            release_freed_memory()
-
-    return watch
 
 
 @contextlib.contextmanager

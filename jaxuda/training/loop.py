@@ -17,7 +17,7 @@ from jax.sharding import Mesh
 from jaxuda.config.schema import TrainConfig
 from jaxuda.errors import number_of
 from jaxuda.models.peft import Params
-from jaxuda.system.allocator import heap_watcher, release_freed_memory
+from jaxuda.system.allocator import release_freed_memory
 from jaxuda.training.checkpoints import TABLE_SIZE, Restored
 from jaxuda.training.inference import infer
 from jaxuda.training.monitor import Monitor, monitoring
@@ -71,7 +71,7 @@ def calls(
     period = stops_every or steps.stop
     ends = (step for step in steps if step == steps.start or step % period % size == 0)
     spans = itertools.starmap(range, itertools.pairwise(itertools.chain(ends, [steps.stop])))
-    programs, step, watch_heap = {}, steps.start, heap_watcher()
+    programs, step = {}, steps.start
     count = functools.cache(lambda steps: put_weights(np.array(steps, np.int32), stack.mesh))
 
     with contextlib.closing(stack.feed().prefetch(spans, pauses)) as loads:
@@ -88,7 +88,6 @@ def calls(
             state, metrics = programs[shape](
                 state, frozen, batches, keys, *[count(taken)] * (size > 1)
             )
-            watch_heap()
             step += taken
             yield Call(step, state, metrics, counts, starved)
             asked = time.perf_counter()
