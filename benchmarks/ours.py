@@ -17,7 +17,7 @@ from jaxuda.data.domains import Text
 from jaxuda.models.backbone import PRESETS
 from jaxuda.models.families.family import NetworkConfig
 from jaxuda.models.peft import Params
-from jaxuda.system.allocator import keep_freed_memory, run_steps_in_the_calling_thread
+from jaxuda.system.allocator import keep_freed_memory
 from jaxuda.system.compile_cache import enable_compile_cache
 from jaxuda.training.inference import infer
 from jaxuda.training.loop import calls
@@ -36,7 +36,6 @@ def prepared_for(name: str, flags: argparse.Namespace) -> Prepared:
 def our_side(name: str, flags: argparse.Namespace, presets: Mapping[str, NetworkConfig]) -> Side:
     """For a new process. `presets` are its parent's, which a test may have shrunk."""
     keep_freed_memory()
-    run_steps_in_the_calling_thread()
     PRESETS.update(presets)
     enable_compile_cache()
     prepared = prepared_for(name, flags)

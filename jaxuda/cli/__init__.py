@@ -12,11 +12,14 @@ from jaxuda.errors import DivergedError, UsageError
 from jaxuda.system import hosts
 from jaxuda.system.allocator import tune_allocators
 
+_RUN_A_MODEL = ("run", "adapt", "predict", "export", "bench")
+
 
 def main(argv: Sequence[str] | None = None) -> int:
     try:
         flags = parse(sys.argv[1:] if argv is None else argv)
-        tune_allocators()
+        if flags.command in _RUN_A_MODEL:
+            tune_allocators()
         _log_to_stderr()
         from jaxuda.cli.commands import COMMANDS  # Late, so that --help answers at once.
 

@@ -10,7 +10,7 @@ from jaxuda.config.freeze import flatten, freeze
 from jaxuda.config.schema import Config
 from jaxuda.errors import UsageError
 from jaxuda.system import hosts, run_files
-from jaxuda.system.allocator import may_have_an_accelerator
+from jaxuda.system.platforms import may_have_an_accelerator
 
 logger = logging.getLogger(__name__)
 
@@ -43,7 +43,7 @@ def _gains_from_bfloat16(device: Any) -> bool:
 
 def check_not_on_cpu_by_accident() -> None:
     """JAX takes the CPU if its plugin fails, and a folder keeps the choices that it starts with."""
-    is_chosen = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1") or _is_told_to_take_the_cpu()
+    is_chosen = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
     if is_chosen or not may_have_an_accelerator() or _first_device().platform != "cpu":
         return
     if _NVIDIA_DRIVER.exists():
@@ -55,12 +55,6 @@ def check_not_on_cpu_by_accident() -> None:
         "JAX is installed for an accelerator but found none, so this runs on the CPU. "
         "If that is meant, set JAX_PLATFORMS=cpu."
     )
-
-
-def _is_told_to_take_the_cpu() -> bool:
-    import jax
-
-    return jax.config.values["jax_platforms"] == "cpu"
 
 
 def warn_of_slow_dtype(config: Config, workdir: Path, device: Any) -> None:

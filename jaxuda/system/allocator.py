@@ -3,12 +3,13 @@
 import contextlib
 import ctypes
 import gc
-import importlib.util
 import os
 import platform
 import subprocess
 import threading
 from collections.abc import Iterator, Mapping
+
+from jaxuda.system.platforms import may_have_an_accelerator
 
 GPU_MEMORY_SHARE = 0.92  # Of a large card, that the command lets JAX take.
 _JAX_MEMORY_SHARE = 0.75  # Its own default.
@@ -17,7 +18,6 @@ _TRIM_THRESHOLD, _MMAP_THRESHOLD, _MMAP_MAX, _ARENA_MAX = -1, -3, -4, -8  # From
 _KEEPING = {_MMAP_MAX: 0, _TRIM_THRESHOLD: -1, _ARENA_MAX: 1}
 # Where glibc's own thresholds settle in a program that frees large arrays.
 _USUAL = {_MMAP_MAX: 65_536, _MMAP_THRESHOLD: 2**25, _TRIM_THRESHOLD: 2**26}
-_PLUGINS = ("jax_cuda13_plugin", "jax_cuda12_plugin", "libtpu")
 _SHARE_VARIABLES = ("XLA_CLIENT_MEM_FRACTION", "XLA_PYTHON_CLIENT_MEM_FRACTION")
 _MALLOC_VARIABLES = ("MALLOC_MMAP_MAX_", "MALLOC_MMAP_THRESHOLD_", "MALLOC_TRIM_THRESHOLD_")
 
@@ -43,16 +43,18 @@ def _gpu_memory_share() -> float:
     return max(min(1 - _LEFT_FREE / smallest, GPU_MEMORY_SHARE), _JAX_MEMORY_SHARE)
 
 
-def may_have_an_accelerator() -> bool:
-    return os.environ.get("JAX_PLATFORMS") != "cpu" and any(map(importlib.util.find_spec, _PLUGINS))
-
-
 def keep_freed_memory() -> None:
     """On a CPU, XLA frees its scratch buffer after each step, and would fault it in again."""
     global _keepers
     with _COUNTING:
         _keepers += 1
         _set_malloc(_KEEPING)
+    if not may_have_an_accelerator():
+        import jax
+
+        # Steps then run in the calling thread, and each gets the last one's buffer. Dispatched
+        # ahead, they leave up to three in the heap. It has no effect once JAX has started.
+        jax.config.update("jax_cpu_enable_async_dispatch", False)
 
 
 @contextlib.contextmanager
@@ -60,7 +62,6 @@ def keeping_freed_memory() -> Iterator[None]:
     """For a call from a user's program, which then returns freed memory as before."""
     global _keepers
     keep_freed_memory()
-    run_steps_in_the_calling_thread()
     try:
         yield
     finally:
@@ -68,14 +69,6 @@ def keeping_freed_memory() -> Iterator[None]:
             _keepers -= 1
             if not _keepers:
                 _set_malloc(_USUAL)
-
-
-def run_steps_in_the_calling_thread() -> None:
-    """Before JAX starts. Other threads may have arenas of their own, which keep no large block."""
-    import jax
-
-    if not may_have_an_accelerator():
-        jax.config.update("jax_cpu_enable_async_dispatch", False)
 
 
 def _set_malloc(options: Mapping[int, int]) -> None:

@@ -36,7 +36,6 @@ def test_hosts_take_bfloat16_only_if_all_gain(monkeypatch):
 @pytest.fixture
 def failed_plugin(monkeypatch, tmp_path):
     monkeypatch.setattr(devices, "may_have_an_accelerator", lambda: True)
-    monkeypatch.setattr(devices, "_is_told_to_take_the_cpu", lambda: False)
     monkeypatch.setattr(devices, "_NVIDIA_DRIVER", tmp_path / "nvidiactl")
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     return tmp_path / "nvidiactl"

@@ -35,18 +35,19 @@ def test_a_device_gets_its_own_peak_or_none(kind, teraflops):
     assert peak_flops(device, "bfloat16") == (teraflops and teraflops * 1e12)
 
 
-@pytest.mark.parametrize("plugin", [None, "libtpu", "jax_cuda13_plugin"])
-def test_one_malloc_arena_is_only_for_a_cpu_and_jax_may_fill_a_card(monkeypatch, plugin):
+@pytest.mark.parametrize("has_plugin", [False, True])
+def test_one_malloc_arena_is_only_for_a_cpu_and_jax_may_fill_a_card(monkeypatch, has_plugin):
     tuned = []
     monkeypatch.setattr(os, "environ", {})
     libc = types.SimpleNamespace(mallopt=lambda *given: tuned.append(given))
     monkeypatch.setattr(allocator.ctypes, "CDLL", lambda _: libc)
     monkeypatch.setattr(allocator.platform, "libc_ver", lambda: ("glibc", ""))
     monkeypatch.setattr(allocator, "_keepers", 0)
-    monkeypatch.setattr(allocator.importlib.util, "find_spec", lambda name: name == plugin)
+    monkeypatch.setattr(allocator, "may_have_an_accelerator", lambda: has_plugin)
+    monkeypatch.setattr("jax.config.update", lambda *_: None)
     monkeypatch.setattr(allocator.subprocess, "check_output", lambda *_, **__: "81559\n")
     allocator.tune_allocators()
-    assert (bool(tuned), os.environ) == (not plugin, {"XLA_CLIENT_MEM_FRACTION": "0.92"})
+    assert (bool(tuned), os.environ) == (not has_plugin, {"XLA_CLIENT_MEM_FRACTION": "0.92"})
 
     monkeypatch.setattr(os, "environ", {"XLA_PYTHON_CLIENT_MEM_FRACTION": "0.5"})
     allocator.tune_allocators()
