@@ -23,7 +23,7 @@ part() {
     local config=$1 folder=runs/$2
     taskset -c "${CORE:-$(($(nproc --all) - 1))}" \
         env/bin/python tree/launch.py --config "$config" --workdir "$folder" "$3"
-    PYTHONPATH=tree env/bin/python -m benchmarks.keep --results "$checkout/results" "$config" "$folder"
+    PYTHONPATH=tree env/bin/python -m benchmarks.accuracy.keep --results "$checkout/results" "$config" "$folder"
 }
 cepc() { part cepc/incident_paper "$1" "--config.sweep.pairs=$1"; }
 feuda() { part feuda/gpt2_paper "gpt2_seed$1" "--config.sweep.seeds=$1"; }

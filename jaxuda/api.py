@@ -1,21 +1,19 @@
-"""The Python functions. The commands go through the same `prepare_` functions."""
+"""The Python functions. The commands go through the same `prepare`."""
 
 import contextlib
 import os
 import re
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from jaxuda.config.files import get_config, given_keys
-from jaxuda.config.freeze import freeze, override
-from jaxuda.config.limits import check_limits
-from jaxuda.config.schema import Config, MeshConfig
+from jaxuda.config.layers import Layer, override, resolve
 from jaxuda.errors import UsageError
 from jaxuda.runs.experiment import run_experiment
 from jaxuda.runs.inputs import Inputs
-from jaxuda.runs.resolve import Experiment, configure, resolve_adapt, resolve_config, warn_of_unread
+from jaxuda.runs.resolve import Experiment, adapt_layers, resolve_experiment, user_layers
 from jaxuda.system import hosts
 from jaxuda.system.allocator import keeping_freed_memory
 from jaxuda.system.storage import as_folder, on_disk
@@ -73,16 +71,16 @@ def adapt(
         "data.source": [_name(one, f"source {n}") for n, one in enumerate(sources, start=1)],
         "data.target": _name(target, "target"),
     }
-    settings = override(config or {}, changes)
-    if (asked := freeze(settings)).is_sweep:
+    given = user_layers({}, override(given_keys(config or {}), changes))
+    asked = resolve(given).config
+    if asked.is_sweep:
         raise UsageError("jaxuda.adapt returns one classifier. For a sweep, use jaxuda.run.")
-    _join(asked.mesh)
+    hosts.join(asked.mesh)
     if hosts.several() and not workdir:
         raise UsageError("Several processes need a workdir that all of them can reach.")
-    given = given_keys(config or {}) | changes.keys()
-    typed = {key: value for key, value in settings.items() if key in given}
+    inputs = Inputs([*sources, target], labels)
     with contextlib.nullcontext(workdir) if workdir else tempfile.TemporaryDirectory() as folder:
-        experiment = prepare_adapt(settings, typed, folder, Inputs([*sources, target], labels))
+        experiment = prepare(given, adapt_layers(given, config), folder, inputs)
         if experiment.config.is_sweep:
             raise UsageError(f"{folder} holds a sweep. Resume it with jaxuda.run.")
         run_experiment(experiment)
@@ -97,7 +95,8 @@ def run(config: Any, workdir: PathLike) -> list[dict[str, Any]]:
         config: a config file, a shipped config's name, a ConfigDict or a dict.
         workdir: the run folder. A sweep has a run folder for each of its runs inside it.
     """
-    return run_experiment(prepare_run(config, {}, workdir))
+    settings = get_config(config) if isinstance(config, str | os.PathLike) else config
+    return run_experiment(prepare(user_layers(settings, {}), [], workdir))
 
 
 @keeping_freed_memory()
@@ -142,39 +141,17 @@ def audit(
     return {"rows": write_sample(folder, on_disk(output), rows, seed, target)}
 
 
-def prepare_run(
-    config: Any, changes: Mapping[str, Any], workdir: PathLike, dry_run: bool = False
-) -> Experiment:
-    """`changes` are keys on top of the config's."""
-    settings = get_config(config) if isinstance(config, str | os.PathLike) else config
-    frozen = configure(settings, changes)
-    if not dry_run:
-        _join(frozen.mesh)
-    given = given_keys(settings) | given_keys(changes)
-    experiment = resolve_config(frozen, given, as_folder(workdir))
-    warn_of_unread(changes, experiment.config)
-    return experiment
-
-
-def prepare_adapt(
-    settings: Mapping[str, Any],
-    typed: Mapping[str, Any],
+def prepare(
+    given: Sequence[Layer],
+    defaults: Sequence[Layer],
     workdir: PathLike,
     inputs: Inputs | None = None,
     dry_run: bool = False,
 ) -> Experiment:
-    """`typed` is the part of `settings` that the user set. The rest gives way to a folder's."""
+    """Joins the job's other processes, and resolves its config."""
     if not dry_run:
-        _join(freeze(settings).mesh)
-    folder, inputs = as_folder(workdir), inputs or Inputs()
-    experiment = resolve_adapt(settings, given_keys(typed), folder, inputs, weights=not dry_run)
-    warn_of_unread(typed, experiment.config)
-    return experiment
-
-
-def _join(mesh: MeshConfig) -> None:
-    check_limits(Config(mesh=mesh))  # Or it would wait for processes that never come.
-    hosts.join(mesh)
+        hosts.join(resolve(given).config.mesh)
+    return resolve_experiment(given, defaults, as_folder(workdir), inputs or Inputs(), not dry_run)
 
 
 def _load(workdir: PathLike, model: str | None, backbones: Backbones) -> "Classifier":

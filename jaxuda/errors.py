@@ -40,4 +40,4 @@ def nearest(name: str, known: Iterable[str]) -> str:
     """A question that offers up to three of `known`, or nothing if none is near."""
     spelt = {one.casefold(): one for one in known}
     near = difflib.get_close_matches(name.casefold(), spelt, n=3, cutoff=0.5)
-    return f" Did you mean {' or '.join(repr(spelt[one]) for one in near)}?" * bool(near)
+    return f" Did you mean {' or '.join(repr(spelt[one]) for one in near)}?" if near else ""

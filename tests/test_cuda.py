@@ -16,7 +16,8 @@ from jaxuda.cli import main
 from jaxuda.commands.compile.topology import describe_topology
 from jaxuda.commands.dry_run import plan_dry_run
 from jaxuda.config.files import get_config
-from jaxuda.config.freeze import freeze, override
+from jaxuda.config.freeze import freeze
+from jaxuda.config.layers import override
 from jaxuda.data.batches.packing import Packed
 from jaxuda.models.attention_choice import attend_both_ways, trials
 from jaxuda.models.backbone import PRESETS

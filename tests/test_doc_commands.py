@@ -11,10 +11,11 @@ import pandas as pd
 import pytest
 
 import jaxuda
-from jaxuda.api import prepare_run
 from jaxuda.cli.flags import parse
 from jaxuda.config.files import get_config
-from jaxuda.config.freeze import freeze, override
+from jaxuda.config.layers import override, resolve
+from jaxuda.config.sweep import runs_of
+from jaxuda.runs.resolve import user_layers
 from tests.support import tiny
 from tests.support.processes import ROOT, python
 
@@ -24,7 +25,8 @@ PAGES = [ROOT / "README.md", *sorted(p for p in ROOT.glob("docs/*.md") if p.name
 OURS = re.compile(r"(?:^jaxuda|python launch\.py) (.*?)'?$")
 # What needs a cluster or an accelerator, or changes the environment.
 NOT_RUN = ("gcloud", "git archive", "tar -xf", "sbatch", "pip ", "python3 -m uv", ". .venv")
-_RECORD = "python -m tests.test_surface"
+NOT_RUN += "benchmarks/papers.sh ", "python3 jaxuda-kit.pyz ", "python -m tests.test_surface"
+BENCHMARK = r"python -m (benchmarks\.[\w.]+)(.*)"
 
 
 def lines_of(page):
@@ -41,34 +43,43 @@ class Parsed(Exception):
     pass
 
 
-@pytest.mark.parametrize("line", LINES)
-def test_a_line_names_only_what_exists(line, monkeypatch):
-    """All that is asked of `compile`, `make` and the benchmarks, which have tests elsewhere."""
-    if ours := OURS.search(line):
-        freeze(parse(shlex.split(ours[1])).changes)
-    elif line.startswith("--config."):
-        freeze(parse(["--config=quickstart", *shlex.split(line)]).changes)
-    elif line.startswith("make "):
-        subprocess.run(["make", "--dry-run", *line.split()[1:]], cwd=ROOT, check=True)
-    elif benchmark := re.search(r"python -m (benchmarks\.[\w.]+)(.*)", line):
-        parse_args = argparse.ArgumentParser.parse_args
+def lines_with(pattern):
+    return [found for line in LINES if (found := re.search(pattern, line))]
 
-        def only_parse(parser, words=None):
-            raise Parsed(parse_args(parser, shlex.split(benchmark[2])))
 
-        monkeypatch.setattr(argparse.ArgumentParser, "parse_args", only_parse)
-        with pytest.raises(Parsed):
-            importlib.import_module(benchmark[1]).main()
-    else:
-        assert line.startswith(
-            (
-                *NOT_RUN,
-                "python shipped/",
-                "benchmarks/papers.sh ",
-                "python3 jaxuda-kit.pyz ",
-                _RECORD,
-            )
-        )
+@pytest.mark.parametrize(
+    "found", lines_with(OURS) + lines_with("^(--config\\..*)"), ids=lambda found: found[0]
+)
+def test_a_command_has_valid_flags_and_keys_and_a_config_that_ships(found):
+    words = shlex.split(found[1])
+    flags = parse(["--config=quickstart", *words] if words[0].startswith("--config.") else words)
+    settings = get_config(flags.config) if flags.config else {}
+    config, origins = resolve(user_layers(settings, flags.changes))
+    assert {origins[key] for key in flags.changes.keys() - {"method", "sweep.pairs"}} <= {"a flag"}
+    assert runs_of(config)
+
+
+@pytest.mark.parametrize("found", lines_with("^make (.*)"), ids=lambda found: found[0])
+def test_a_make_target_exists(found):
+    subprocess.run(["make", "--dry-run", *found[1].split()], cwd=ROOT, check=True)
+
+
+@pytest.mark.parametrize("found", lines_with(BENCHMARK), ids=lambda found: found[0])
+def test_a_benchmark_takes_the_flags_that_it_is_given(found, monkeypatch):
+    parse_args = argparse.ArgumentParser.parse_args
+
+    def only_parse(parser, words=None):
+        raise Parsed(parse_args(parser, shlex.split(found[2])))
+
+    monkeypatch.setattr(argparse.ArgumentParser, "parse_args", only_parse)
+    with pytest.raises(Parsed):
+        importlib.import_module(found[1]).main()
+
+
+def test_no_other_line_goes_unchecked():
+    checked = [OURS, BENCHMARK, r"^--config\.", "^make ", "^python shipped/"]
+    others = [line for line in LINES if not any(re.search(x, line) for x in checked)]
+    assert [line for line in others if not line.startswith(NOT_RUN)] == []
 
 
 @pytest.mark.slow
@@ -84,8 +95,8 @@ def test_the_commands_run_in_the_order_of_their_pages(
         concerts[["text"]].to_csv(f"{name}.csv", index=False)
     small = ["--model", bert_folder, "--steps=2", "--config.mesh.max_devices=1"]
 
-    def prepare_shrunk(config, changes, *rest):
-        return prepare_run(shrink(override(get_config(config), changes)), {}, *rest)
+    def shrunk_layers(settings, changes):
+        return user_layers(shrink(override(settings, changes)), {})
 
     for line in LINES:
         if line.startswith("python shipped/"):
@@ -105,9 +116,6 @@ def test_the_commands_run_in_the_order_of_their_pages(
             elif words[0] == "adapt":
                 words += small
             else:
-                patch.setattr(
-                    "jaxuda.cli.commands.configure", lambda *x: freeze(shrink(override(*x)))
-                )
-                patch.setattr("jaxuda.api.prepare_run", prepare_shrunk)
+                patch.setattr("jaxuda.cli.commands.user_layers", shrunk_layers)
             status, _, errors = command(*words)
         assert status == 0, (line, errors)

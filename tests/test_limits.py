@@ -1,25 +1,24 @@
-"""Each limit of docs/limits.md gives exit 2. benchmarks/limits.py has their time and memory."""
+"""Each limit of docs/limits.md gives exit 2."""
 
-import json
 import re
 
 import pytest
 
 import jaxuda
-from benchmarks.limits import FILES, KEY_CASES
 from jaxuda.config.freeze import freeze
 from jaxuda.config.schema import KEYS
-from tests.support.processes import ROOT, adapt_flags, python
+from tests.support.beyond_limits import FILES, KEY_CASES
+from tests.support.processes import ROOT, adapt_flags
 
 PAGE = (ROOT / "docs/limits.md").read_text()
 
 
 @pytest.mark.slow
-def test_every_refusal_takes_under_10_seconds_of_a_core_and_2_gb():
-    """In processor time, which other work on the machine hardly changes."""
-    done = python("-m", "benchmarks.limits")
-    assert done.returncode == 0, done.stdout + done.stderr
-    assert done.stdout.count("| 2 |") == len(FILES) + 1
+@pytest.mark.parametrize("name", FILES)
+def test_a_file_beyond_a_limit_is_refused(name, command, tmp_path):
+    FILES[name](tmp_path / name)
+    status, _, errors = command("check", "--source", tmp_path / name, "--target", tmp_path / name)
+    assert (status, bool(re.search("limit|over|may pass", errors))) == (2, True), errors
 
 
 @pytest.mark.parametrize("change", KEY_CASES, ids=lambda change: str(change)[:50])
@@ -35,7 +34,7 @@ def test_every_whole_number_key_has_a_limit_or_sizes_nothing():
     harmless |= {f"train.{name}_every" for name in ("checkpoint", "eval", "log")}
 
     def takes_only_whole_numbers(key):
-        return accepts(key, 10**9) and not accepts(key, 0.5)
+        return accepts(key, 50) and not accepts(key, 0.5)
 
     def accepts(key, value):
         try:
@@ -47,14 +46,3 @@ def test_every_whole_number_key_has_a_limit_or_sizes_nothing():
     assert {key for key in whole if not KEYS[key].most} == harmless
     for key, facts in KEYS.items():
         assert not facts.most or re.search(rf"`{key}`.*\| {facts.most:,}", PAGE), key
-
-
-def test_a_folder_of_the_release_finishes_with_the_values_that_it_took(
-    settings, bert_folder, tmp_path
-):
-    keys = settings | {"method": "source_only", "model.name": bert_folder, "sweep.seeds": [0]}
-    first = jaxuda.run(keys, tmp_path)
-    record = json.loads((path := tmp_path / "config.json").read_text())
-    record["config"]["sweep"]["seeds"], record["config"]["data"]["encoding"] = [0, 0], "latin-99"
-    path.write_text(json.dumps(record))
-    assert jaxuda.run(keys | {"sweep.seeds": [0, 0]}, tmp_path) == first

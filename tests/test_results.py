@@ -6,15 +6,15 @@ import shutil
 import pandas as pd
 import pytest
 
-from benchmarks import auto, drift
-from benchmarks.keep import RESULTS, keep
+from benchmarks.accuracy import auto, drift
+from benchmarks.accuracy.keep import RESULTS, keep
 from jaxuda.reports.markup import as_markdown
 from jaxuda.reports.tables import sheets
 from jaxuda.runs.sweep_report import read_board
 from jaxuda.system.run_files import read_record
 from tests.support.processes import ROOT
 
-TABLE, CELL = "feuda/gpt2_cpu", "source_only-seed1"
+TABLE, CELL = "feuda/small_few_shot", "source_only-apparel-to-MR-seed1"
 
 
 @pytest.mark.parametrize(
@@ -27,11 +27,10 @@ def test_the_docs_give_the_table_that_report_writes(kept):
 
 
 def test_a_run_is_kept_only_if_it_ran_with_the_tables_settings(tmp_path):
-    cell = shutil.copytree(RESULTS / "gpt2_cpu" / CELL, tmp_path / "part" / CELL)
+    cell = shutil.copytree(RESULTS / "small_few_shot" / CELL, tmp_path / "part" / CELL)
     kept = keep(TABLE, [cell.parent], tmp_path / "results")
     assert [path.parent.name for path in kept.glob("*/metrics.json")] == [CELL]
     assert read_record(kept).config.sweep.seeds == (1,)
-    assert "mixes paired batches with the unpaired" in (kept / "report/table.md").read_text()
 
     record = json.loads((cell / "config.json").read_text())
     record["config"]["train"]["steps"] += 1

@@ -1,26 +1,32 @@
-"""The public interface, against its record in surface.txt. A released line never leaves that file.
+"""The public interface, against its snapshot in surface.txt.
 
-After adding to the interface, record it:  python -m tests.test_surface
+After a change, record it with `python -m tests.test_surface`. That refuses to drop a name that
+the changelog's next release does not mention.
 """
 
 import argparse
 import dataclasses
 import inspect
+import json
+import re
 import typing
 from pathlib import Path
+
+import pytest
 
 import jaxuda
 import jaxuda.losses
 from jaxuda.cli.flags import _parser
-from jaxuda.config.files import SHIPPED
 from jaxuda.config.freeze import flatten
-from jaxuda.config.schema import OPTIONS, Config
+from jaxuda.config.migration import RETIRED_CONFIGS, RETIRED_KEYS
+from jaxuda.config.schema import KEYS, OPTIONS, Config
 from jaxuda.data.loading import BENCHMARKS, PAIRINGS
 from jaxuda.methods import METHODS
 from jaxuda.methods.task import Task
 from jaxuda.models.classifiers import Outputs
 from jaxuda.training.stage import Forward, Result, Stage
 from tests.support.processes import ROOT
+from tests.support.store import STORED, shipped_names
 
 RECORD = Path(__file__).with_name("surface.txt")
 
@@ -90,26 +96,46 @@ def what_a_method_is_given():
 
 
 def surface():
-    shipped = sorted(p.relative_to(SHIPPED).with_suffix("") for p in SHIPPED.rglob("*.py"))
     return [
         *flags(_parser()),
         *python_names(),
         *config_keys(),
         *(f"method {name}" for name in METHODS),
         *(f"benchmark {name}" for name in BENCHMARKS),
-        *(f"shipped config {name.as_posix()}" for name in shipped),
+        *(f"shipped config {name}" for name in shipped_names()),
         *what_a_method_is_given(),
     ]
 
 
-def test_nothing_recorded_is_gone_or_changed():
-    now = set(surface())
-    optional = {f"{line} (required)" for line in now}  # A flag may cease to be required.
-    assert set(RECORD.read_text().splitlines()) - now - optional == set()
+def test_the_record_is_the_interface():
+    assert RECORD.read_text().splitlines() == surface()
 
 
-def test_everything_public_is_recorded():
-    assert set(surface()) - set(RECORD.read_text().splitlines()) == set()
+@pytest.mark.parametrize(
+    "release", sorted(STORED.glob("*/expected/configs.json")), ids=lambda x: x.parts[-3]
+)
+def test_a_released_key_or_config_is_still_there_or_retired(release):
+    configs = json.loads(release.read_text())
+    assert configs.keys() <= {*shipped_names(), *RETIRED_CONFIGS}
+    assert flatten(configs["quickstart"]).keys() <= {*KEYS, *RETIRED_KEYS}
+
+
+def test_the_changelog_has_the_upgrade_step_of_each_retired_name():
+    changelog = (ROOT / "CHANGELOG.md").read_text().replace("`", "")
+    for name, step in (RETIRED_KEYS | RETIRED_CONFIGS).items():
+        assert f"| {name} | {step} |" in changelog
+
+
+@pytest.mark.parametrize("key", RETIRED_KEYS)
+def test_a_retired_key_gets_its_upgrade_step(key, tmp_path):
+    for config in ({key: True}, {"sweep.grid": {key: [True]}}, {"sweep.variants": {"a": {key: 1}}}):
+        with pytest.raises(jaxuda.UsageError, match=re.escape(RETIRED_KEYS[key])):
+            jaxuda.run(config, tmp_path)
+
+
+def test_a_retired_config_gets_its_upgrade_step():
+    with pytest.raises(jaxuda.UsageError, match="Use feuda/small_table"):
+        jaxuda.get_config("configs/feuda/flan_cpu.py")
 
 
 def test_the_reference_gives_every_function_as_it_is():
@@ -134,5 +160,8 @@ def test_the_usage_page_names_every_flag():
 
 
 if __name__ == "__main__":
-    recorded = RECORD.read_text().splitlines()
-    RECORD.write_text("".join(f"{line}\n" for line in dict.fromkeys([*recorded, *surface()])))
+    lines, changelog = surface(), (ROOT / "CHANGELOG.md").read_text().partition("\n## 0")[0]
+    for line in sorted(set(RECORD.read_text().splitlines()) - set(lines)):
+        names = set(re.findall(r"[\w/-]+[./][\w./]+|--\w+", line)) or {line.split()[-1]}
+        assert any(name in changelog for name in names), f"The changelog does not mention: {line}"
+    RECORD.write_text("".join(f"{line}\n" for line in lines))

@@ -13,8 +13,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from benchmarks.racing import print_header, print_row
-from benchmarks.workloads import WORKLOADS, prepare
+from benchmarks.speed.racing import print_header, print_row
+from benchmarks.speed.workloads import WORKLOADS, prepare
 from jaxuda.commands.bench import stages_like
 from jaxuda.models.backbone import with_random_weights
 from jaxuda.models.peft import Params

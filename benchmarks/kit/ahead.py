@@ -9,21 +9,22 @@ shows what compiling ahead would cost: set the last row beside `bench`'s for the
 import argparse
 import contextlib
 import dataclasses
+import functools
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 import jax
 
-from benchmarks.racing import print_header, print_row
-from benchmarks.workloads import WORKLOADS, prepare
+from benchmarks.speed.racing import print_header, print_row
+from benchmarks.speed.workloads import WORKLOADS, prepare
 from jaxuda.commands.bench import stages_like
 from jaxuda.models.backbone import with_random_weights
 from jaxuda.models.peft import Params
 from jaxuda.system.allocator import tune_allocators
 from jaxuda.training.costs import peak_memory
 from jaxuda.training.loop import Call, calls
-from jaxuda.training.sizing import compile_step, lower_step
+from jaxuda.training.sizing import compile_ahead, compile_step
 from jaxuda.training.stacking import Stack
 
 
@@ -63,7 +64,8 @@ def main() -> None:
     print_header("Training", "Steps/s", "Seconds", "Peak memory so far, GB")
     with contextlib.closing(training(stacks["masking"], frozen)) as made:
         report("Masking alone", made, flags.steps, busy=lambda: False)
-        for title, work in (("lowered", lower_step), ("compiled", compile_step)):
+        ahead = functools.partial(compile_ahead, limit=None)
+        for title, work in (("prepared as the engine does", ahead), ("compiled", compile_step)):
             with ThreadPoolExecutor(1) as thread:
                 job = thread.submit(work, stacks["classification"], frozen)
                 title = f"Masking, while classification is {title}"

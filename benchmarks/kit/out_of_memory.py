@@ -13,7 +13,7 @@ from pathlib import Path
 import jax
 import jax.numpy as jnp
 
-from benchmarks.workloads import WORKLOADS, prepare
+from benchmarks.speed.workloads import WORKLOADS, prepare
 from jaxuda.commands.bench import stages_like
 from jaxuda.config.schema import MeshConfig, TrainConfig
 from jaxuda.models.backbone import with_random_weights

@@ -21,7 +21,7 @@ import safetensors.numpy
 
 import jaxuda
 from benchmarks.kit import run
-from benchmarks.racing import ROOT
+from benchmarks.speed.racing import ROOT
 from jaxuda.config.freeze import freeze
 from jaxuda.models.pretrained.hub import find_pretrained
 from jaxuda.runs.inputs import Inputs

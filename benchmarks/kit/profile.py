@@ -10,7 +10,7 @@ import re
 from collections import Counter
 from pathlib import Path
 
-from benchmarks.racing import print_header, print_row
+from benchmarks.speed.racing import print_header, print_row
 
 _LISTED = 40
 

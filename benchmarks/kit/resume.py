@@ -14,7 +14,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks.workloads import WORKLOADS, prepare
+from benchmarks.speed.workloads import WORKLOADS, prepare
 from jaxuda.commands.bench import stages_like
 from jaxuda.config.schema import MeshConfig, TrainConfig
 from jaxuda.models.backbone import PRESETS, with_random_weights

@@ -39,7 +39,7 @@ def parts(tiny: bool) -> dict[str, list[Command]]:
     runs, grid, steps, turns, texts = (2, 2, 1, 1, 20) if tiny else (60, 15, 64, 3, 4000)
     bench = "launch.py bench --random_weights --devices 1"
     feuda = f"{bench} --config feuda/amazon --stage classification"
-    compare = f"-m benchmarks.compare --large --turns {turns} --predicted {texts}"
+    compare = f"-m benchmarks.speed.compare --large --turns {turns} --predicted {texts}"
     cepc = f"launch.py --config cepc/incident_cpu --config.model.name={MODEL} --workdir cepc"
     cepc += " --config.sweep.methods=source_only,cepc --config.train.progress=false"
     if tiny:

@@ -1,4 +1,4 @@
-"""small.py on Illness's four targets, beside source-only, with one seed.
+"""small_incident.py on Illness's four targets, beside source-only, with one seed.
 
 python launch.py --config configs/cepc/small_illness.py
 """
@@ -11,9 +11,10 @@ import jaxuda
 
 
 def get_config() -> ConfigDict:
-    config = jaxuda.get_config(Path(__file__).with_name("small.py"))
+    config = jaxuda.get_config(Path(__file__).with_name("small_incident.py"))
     config.data.benchmark = "illness"
     config.data.target = "diabetes"
     config.sweep.variants = {"Source-c": {"method": "source_only"}, "CEPC": {"method": "cepc"}}
     config.sweep.pairs = ["alzheimer", "cancer", "diabetes", "parkinson"]
+    config.sweep.seeds = []
     return config

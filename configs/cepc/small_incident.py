@@ -1,4 +1,4 @@
-"""small.py on Incident's four targets with three seeds, beside the controls and tuned baselines.
+"""CEPC, its controls and tuned baselines on Incident, at a size at which a CPU can run three seeds.
 
 python launch.py --config configs/cepc/small_incident.py
 
@@ -13,7 +13,13 @@ import jaxuda
 
 
 def get_config() -> ConfigDict:
-    config = jaxuda.get_config(Path(__file__).with_name("small.py"))
+    config = jaxuda.get_config(Path(__file__).with_name("incident_cpu.py"))
+    config.cepc.lambdas = [0.1, 0.01]  # In small_tuning.py, a weight of 1 costs CORAL much F1.
+    config.data.holdout = 0.0
+    config.data.shots = 2000
+    config.data.cut_unlabelled = True
+    config.train.steps = 60
+    config.train.batch_size = 24
     config.sweep.variants = {
         "Source-c": {"method": "source_only"},
         "Equal draws": {"method": "source_only", "train.steps": 3 * config.train.steps},

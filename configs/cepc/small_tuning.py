@@ -1,4 +1,4 @@
-"""Tunes the weights of DAN and CORAL for small.py, on two targets of the Tuning tweets.
+"""Tunes the weights of DAN and CORAL for small_incident.py, on two targets of the Tuning tweets.
 
 python launch.py --config configs/cepc/small_tuning.py
 """
@@ -13,7 +13,7 @@ WEIGHTS = {("DAN", "mmd"): [0.01, 0.1, 1.0], ("CORAL", "coral"): [0.1, 1.0, 10.0
 
 
 def get_config() -> ConfigDict:
-    config = jaxuda.get_config(Path(__file__).with_name("small.py"))
+    config = jaxuda.get_config(Path(__file__).with_name("small_incident.py"))
     config.data.benchmark = "tuning"
     config.data.target = "stroke"
     config.data.shots = None
@@ -24,4 +24,5 @@ def get_config() -> ConfigDict:
         for weight in weights
     }
     config.sweep.pairs = ["cough", "stroke"]
+    config.sweep.seeds = []
     return config

@@ -13,13 +13,13 @@ from jaxuda.cli import measurements, output
 from jaxuda.commands.compile.topology import describe_topology
 from jaxuda.config.files import get_config
 from jaxuda.config.freeze import flatten
-from jaxuda.config.limits import check_limits
+from jaxuda.config.layers import resolve
 from jaxuda.config.templates import READING_KEYS
 from jaxuda.errors import UsageError
 from jaxuda.reports.markup import as_markdown
 from jaxuda.reports.tables import sheets
 from jaxuda.runs.experiment import run_experiment
-from jaxuda.runs.resolve import Experiment, configure
+from jaxuda.runs.resolve import Experiment, adapt_layers, user_layers
 from jaxuda.runs.sweep_report import read_board, write_report
 from jaxuda.system import hosts, run_files
 from jaxuda.system.allocator import paused_collector
@@ -32,7 +32,8 @@ _JOINT_REPORT = Path("jaxuda-report")
 
 def run(flags: Namespace) -> None:
     workdir = flags.workdir or Path("runs", Path(flags.config).stem)
-    _train(api.prepare_run(flags.config, flags.changes, workdir, flags.dry_run), flags.dry_run)
+    given = user_layers(get_config(flags.config), flags.changes)
+    _train(api.prepare(given, [], workdir, dry_run=flags.dry_run), flags.dry_run)
 
 
 def adapt(flags: Namespace) -> None:
@@ -42,7 +43,9 @@ def adapt(flags: Namespace) -> None:
     keys = _with_flags(named, flags)
     if not (keys.get("start_from") or (flags.source and flags.target)):
         raise UsageError("adapt needs --source and --target, or --start_from.")
-    _train(api.prepare_adapt(keys, keys, flags.workdir, dry_run=flags.dry_run), flags.dry_run)
+    given = user_layers({}, keys)
+    experiment = api.prepare(given, adapt_layers(given), flags.workdir, dry_run=flags.dry_run)
+    _train(experiment, flags.dry_run)
 
 
 def _with_flags(named: dict[str, Any], flags: Namespace) -> dict[str, Any]:
@@ -54,7 +57,7 @@ def _with_flags(named: dict[str, Any], flags: Namespace) -> dict[str, Any]:
 
 
 def _train(experiment: Experiment, is_dry: bool) -> None:
-    config, workdir, _, choices = experiment
+    config, workdir, choices = experiment.config, experiment.workdir, experiment.choices
     if is_dry:
         from jaxuda.commands.dry_run import dry_run
 
@@ -66,12 +69,8 @@ def _train(experiment: Experiment, is_dry: bool) -> None:
     if not hosts.is_first():
         return
     if max(len(config.sweep.pairs), len(config.sweep.seeds)) > 1 or config.report.select:
-        print(
-            as_markdown(
-                sheets(read_board(workdir, changes=flatten({"report": vars(config.report)})))
-            ),
-            end="",
-        )
+        board = read_board(workdir, changes=flatten({"report": vars(config.report)}))
+        print(as_markdown(sheets(board)), end="")
     else:
         print(output.summary(runs))
     for run in runs:
@@ -86,18 +85,20 @@ def _train(experiment: Experiment, is_dry: bool) -> None:
 
 def report(flags: Namespace) -> None:
     named = {"report.baseline": flags.baseline, "report.metric": flags.metric}
-    changes = _with_flags(named := named | {"report.select": flags.select or None}, flags)
+    named["report.select"] = flags.select or None
+    changes = _with_flags(named, flags)
     _allow_only(flags, [*named])
     folders = [*dict.fromkeys(map(as_folder, flags.workdir))]
     board = read_board(*folders, changes=changes)
     usual = folders[0] / run_files.REPORT if len(folders) == 1 else _JOINT_REPORT
-    write_report(board, folder := flags.output or usual)
+    folder = flags.output or usual
+    write_report(board, folder)
     print(as_markdown(sheets(board)), end="")
     logger.info("The tables and plots are in %s", folder)
 
 
 def compile_(flags: Namespace) -> int:
-    check_limits(config := configure(get_config(flags.config), flags.changes))
+    config = resolve(user_layers(get_config(flags.config), flags.changes)).config
     topology = describe_topology(flags.topology)
     from jaxuda.commands.compile.steps import compile_steps
 
@@ -107,7 +108,7 @@ def compile_(flags: Namespace) -> int:
 
 
 def bench(flags: Namespace) -> None:
-    check_limits(config := configure(get_config(flags.config), flags.changes))
+    config = resolve(user_layers(get_config(flags.config), flags.changes)).config
     from jaxuda.commands.bench import Trial, bench
 
     trial = Trial(**{field.name: getattr(flags, field.name) for field in dataclasses.fields(Trial)})
@@ -122,8 +123,9 @@ def check(flags: Namespace) -> None:
     named = {"data.source": flags.source, "data.target": flags.target}
     named |= {"method": flags.method, "model.name": flags.model}
     named["data.target_labels"] = flags.target_labels
+    keys = _with_flags(named, flags)
     with paused_collector():
-        found, refusal = check(keys := _with_flags(named, flags))
+        found, refusal = check(keys)
     as_json = json.dumps(found, indent=2, ensure_ascii=False)
     print(as_json if flags.json else output.survey_text(found))
     if refusal and "model.name" in keys:  # Without one, data can be checked with no network.
@@ -148,7 +150,7 @@ def predict(flags: Namespace) -> None:
 def audit(flags: Namespace) -> None:
     from jaxuda.runs.audit import score_sample, write_sample
 
-    _allow_only(flags, ())
+    _allow_only(flags, (*READING_KEYS, "data.target_text_column") if flags.output else ())
     folder = as_folder(flags.workdir)
     if flags.labels:
         found = score_sample(folder, flags.labels, flags.compare and as_folder(flags.compare))
@@ -156,7 +158,9 @@ def audit(flags: Namespace) -> None:
     elif flags.compare:
         raise UsageError("--compare goes with --labels, once the sample has been labelled.")
     else:
-        rows = write_sample(folder, flags.output, flags.rows, flags.seed, flags.input)
+        rows = write_sample(
+            folder, flags.output, flags.rows, flags.seed, flags.input, flags.changes
+        )
         print(f"{flags.output} has {rows} target rows in random order. Label them from the top,")
         print(f"then run: jaxuda audit --workdir {flags.workdir} --labels {flags.output}")
 
@@ -169,7 +173,7 @@ def export(flags: Namespace) -> None:
 
 def _allow_only(flags: Namespace, keys: Sequence[str]) -> None:
     if others := sorted(flags.changes.keys() - set(keys)):
-        allowed = f": only {', '.join(keys)}" * bool(keys)
+        allowed = f": only {', '.join(keys)}" if keys else ""
         raise UsageError(f"{flags.command} cannot change {others[0]}{allowed}.")
 
 

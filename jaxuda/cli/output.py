@@ -1,6 +1,7 @@
 """What the commands print."""
 
 import json
+import textwrap
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
@@ -35,10 +36,14 @@ def summary(runs: Sequence[Mapping[str, Any]]) -> str:
     keys = list(dict.fromkeys(key for run in runs for key in run["swept"]))
     rows = [["method", "seed", *keys, "source", "target"]]
     for run in runs:
-        name = run["variant"] + "*" * run["upper_bound"] + "+" * ("target_labels" in run)
+        name = run["variant"]
+        if run["upper_bound"]:
+            name += "*"
+        if "target_labels" in run:
+            name += "+"
         if "cepc" in run:
-            title = run["cepc"].get("title", run["cepc"]["recipe"])  # 0.1.0 wrote no title.
-            name += f" ({title})" * (title not in name.split())
+            title = run["cepc"]["title"]
+            name += "" if title in name.split() else f" ({title})"
         if "auto" in run:
             name += f" ({run['auto']['chosen']})"
         settings = map(str, [run["seed"], *(run["swept"].get(key, "") for key in keys)])
@@ -85,6 +90,8 @@ def survey_text(found: Mapping[str, Any]) -> str:
 
 
 def dry_run_text(found: "DryRun") -> str:
+    keys = [["key", "from", "value"]]
+    keys += [[key, origin, textwrap.shorten(str(value), 100)] for key, value, origin in found.keys]
     runs = [["run", "state"]]
     runs += [[str(run.folder), "finished" if done else "to do"] for run, done in found.runs]
     by_name: dict[str, list[StageCost]] = defaultdict(list)
@@ -99,7 +106,7 @@ def dry_run_text(found: "DryRun") -> str:
         stages.append([name, *map(str, counts), span, f"{sum(stage.flops for stage in left):.2e}"])
     need = number_of(len(found.runs), "run needs", "runs need")
     closing = f"{need} {number_of(len(found.stages), 'stage', 'distinct stages')}."
-    return "\n".join([*aligned(runs), "", *aligned(stages), "", closing])
+    return "\n".join([*aligned(keys), "", *aligned(runs), "", *aligned(stages), "", closing])
 
 
 def steps_text(steps: Sequence["Step"], topology: Topology) -> str:
@@ -107,7 +114,7 @@ def steps_text(steps: Sequence["Step"], topology: Topology) -> str:
     lines = [f"{topology.name}: {count} x {decimal(topology.memory)} that JAX may use"]
     for step in steps:
         more = len(step.names) - 3
-        names = ", ".join(step.names[:3]) + f" and {more} more" * (more > 0)
+        names = ", ".join(step.names[:3]) + (f" and {more} more" if more > 0 else "")
         shapes = (
             f"{name} {rows} x ({ins} + {outs})" for name, (rows, ins, outs) in step.rows.items()
         )
@@ -129,7 +136,7 @@ def steps_text(steps: Sequence["Step"], topology: Topology) -> str:
             for one in step.collectives
         ]
         if step.memory:
-            facts += [["collectives" * (not i), one] for i, one in enumerate(moved or ["none"])]
+            facts += _titled("collectives", moved or ["none"])
         if step.floor:
             facts += _floor_facts(step.floor)
         lines += ["", f"{names} ({step.model})", *(f"  {line}" for line in aligned(facts))]
@@ -148,8 +155,12 @@ def _floor_facts(floor: "Floor") -> list[list[str]]:
     return [
         ["kernels", f"{floor.kernels:,.0f} a step, which move {decimal(int(floor.bytes))}"],
         ["floor", f"an estimated {1000 * floor.seconds:.1f} ms a step"],
-        *(["costliest" * (not index), line] for index, line in enumerate(costliest)),
+        *_titled("costliest", costliest),
     ]
+
+
+def _titled(title: str, lines: Sequence[str]) -> list[list[str]]:
+    return [["" if index else title, line] for index, line in enumerate(lines)]
 
 
 def _floor_json(floor: "Floor") -> dict[str, Any]:

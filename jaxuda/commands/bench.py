@@ -23,6 +23,7 @@ from jaxuda.models.pretrained.hub import find_pretrained
 from jaxuda.runs.devices import with_dtype
 from jaxuda.system import hosts
 from jaxuda.system.compile_cache import enable_compile_cache
+from jaxuda.system.platforms import split_cpu
 from jaxuda.training.costs import FlopCounter, matrix_product_flops, peak_flops, peak_memory
 from jaxuda.training.loop import Hooks, train_stack
 from jaxuda.training.monitor import Monitor
@@ -50,6 +51,7 @@ class Trial:
 
 def bench(config: Config, trial: Trial) -> Iterator[dict[str, Any]]:
     """A record for each kind of stage, count of devices and count of runs."""
+    split_cpu(config.mesh.workers)
     hosts.join(config.mesh)
     enable_compile_cache()
     config = with_dtype(config)

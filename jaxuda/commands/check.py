@@ -4,32 +4,31 @@ from collections.abc import Mapping
 from typing import Any
 
 from jaxuda.config.freeze import freeze
-from jaxuda.config.limits import check_limits
 from jaxuda.config.options import check_options
 from jaxuda.data.survey import survey
 from jaxuda.errors import UsageError
 from jaxuda.models.pretrained.hub import is_folder
-from jaxuda.runs.devices import with_dtype
 from jaxuda.runs.inputs import Inputs
-from jaxuda.runs.resolve import resolve_adapt
 
 _COUNTED_TEXTS = 4000  # Of a domain. Tokenising more would take most of the time.
 
 
 def check(settings: Mapping[str, Any]) -> tuple[dict[str, Any], UsageError | None]:
     """The survey, and the error with which `adapt` would refuse the model."""
-    check_limits(config := freeze(settings))
-    problem = (inputs := Inputs()).problem(config)
+    config, inputs = freeze(settings), Inputs()
+    problem = inputs.problem(config)
 
     # Late, so that a wrong file is refused without waiting for JAX.
-    from jaxuda.methods import check_model, find_method
+    from jaxuda.methods import check_method, check_model
     from jaxuda.models.assembly import build_classifier
     from jaxuda.models.backbone import abstract_backbone
+    from jaxuda.runs.resolve import adapt_layers, resolve_experiment, user_layers
 
-    find_method(config.method)
+    check_method(config.method)
     check_options(config)
     try:
-        config = with_dtype(resolve_adapt(settings, (), None, inputs, weights=False).config)
+        given = user_layers({}, settings)
+        config = resolve_experiment(given, adapt_layers(given), None, inputs, weights=False).config
         name, revision = config.model.name, config.model.revision
         files = inputs.backbones.find(name, revision, weights=is_folder(name))
         backbone = abstract_backbone(files, config.model)

@@ -3,10 +3,11 @@
 import dataclasses
 import itertools
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from jaxuda.config.freeze import flatten
 from jaxuda.config.options import check_options
 from jaxuda.config.schema import Config
 from jaxuda.config.sweep import Run, runs_of
@@ -16,7 +17,6 @@ from jaxuda.methods.made_up import made_up_result
 from jaxuda.models.backbone import PRESETS, Backbone, abstract_backbone, preset_backbone
 from jaxuda.models.pretrained.hub import find_pretrained
 from jaxuda.runs import folders
-from jaxuda.runs.devices import with_dtype
 from jaxuda.runs.inputs import Inputs
 from jaxuda.runs.plan import Group, plan_groups
 from jaxuda.runs.resolve import Experiment
@@ -24,8 +24,9 @@ from jaxuda.runs.start_from import earlier_stages
 from jaxuda.runs.sweep_report import check_baseline
 from jaxuda.system import run_files
 from jaxuda.training.costs import FlopCounter
-from jaxuda.training.engine import Finished
+from jaxuda.training.engine import stored_fingerprints
 from jaxuda.training.results import Results
+from jaxuda.training.rounds import Finished
 from jaxuda.training.stage import Result, Stage
 
 logger = logging.getLogger(__name__)
@@ -52,15 +53,16 @@ class StageCost(NamedTuple):
 
 
 class DryRun(NamedTuple):
+    keys: list[tuple[str, Any, str]]  # Those not at their defaults, with their values and origins.
     runs: list[tuple[Run, bool]]  # Each, and whether it has finished.
     stages: list[StageCost]  # The distinct ones.
 
 
 def dry_run(experiment: Experiment) -> DryRun:
     """It reads the folder to tell what is done, and writes nothing."""
-    config, workdir, inputs, _ = experiment._replace(config=with_dtype(experiment.config))
+    config, workdir, inputs, _, origins = experiment
     check_baseline(config)
-    groups = plan_dry_run(config, "cpu", inputs, workdir, folders.pinned_revisions(workdir))
+    groups = plan_dry_run(config, "cpu", inputs, workdir)
     records = {workdir: run_files.Record(config, "", "", {})}
     for backbone, _, needed_by in groups:
         for run in itertools.chain(*needed_by.values()):
@@ -77,25 +79,27 @@ def dry_run(experiment: Experiment) -> DryRun:
             theirs, steps = group.needed_by[stage.fingerprint], stage.schedule.steps
             done = stage.fingerprint in ended or any(run.folder in trained for run in theirs)
             costs.append(StageCost(stage.name, steps, count_flops(stage), len(theirs), done))
-    return DryRun(
-        [(run, folders.is_finished(run, inputs.problem(run.config))) for run in runs], costs
-    )
+    defaults = flatten(Config())
+    keys = [(k, x, origins[k]) for k, x in flatten(config).items() if x != defaults.get(k, ...)]
+    states = [(run, folders.is_finished(run, inputs.problem(run.config))) for run in runs]
+    return DryRun(keys, states, costs)
 
 
 def plan_dry_run(
     config: Config,
     platform: str,
     inputs: Inputs | None = None,
-    workdir: Path = Path(),
-    pinned: Mapping[str, str] | None = None,
+    workdir: Path | None = None,
 ) -> list[DryRunGroup]:
     """A preset model needs no network. Of any other, the config and tokenizer are downloaded."""
-    runs, inputs = runs_of(config, workdir), inputs or Inputs()
+    runs, inputs = runs_of(config, workdir or Path()), inputs or Inputs()
+    pins = folders.read_pins(config, workdir) if workdir else folders.Pins()
+    stored = set(stored_fingerprints(workdir, earlier_stages(config)) if workdir else ())
     check_options(config)
     texts = _every_text(runs, inputs)
 
     def backbone_of(run: Run) -> Backbone:
-        options, revision = run.config.model, folders.revision_for(run.config, pinned or {})
+        options, revision = run.config.model, pins.revision_for(run.config)
         is_preset = options.name in PRESETS
         try:
             files = find_pretrained(options.name, revision, weights=False, download=not is_preset)
@@ -105,14 +109,15 @@ def plan_dry_run(
             logger.info("%s is not downloaded, so the texts' lengths are estimated.", options.name)
             preset = preset_backbone(options, texts, platform)
             return dataclasses.replace(preset, revision=revision or preset.revision)
-        return abstract_backbone(files, options, platform)
+        return abstract_backbone(files, options, platform, pins.vocabulary_only)
 
     groups = plan_groups(runs, inputs, backbone_of, platform, dry_run=True)
     # What a method would say of made-up results means nothing.
-    level = (theirs := logging.getLogger("jaxuda.methods")).level
+    theirs = logging.getLogger("jaxuda.methods")
+    level = theirs.level
     theirs.setLevel(logging.ERROR)
     try:
-        return [_follow(group) for group in groups]
+        return [_follow(group, stored) for group in groups]
     finally:
         theirs.setLevel(level)
 
@@ -123,11 +128,11 @@ def check_stage_name(groups: Sequence[DryRunGroup], part: str) -> None:
         raise unknown("stage", part, names)
 
 
-def _follow(group: Group) -> DryRunGroup:
+def _follow(group: Group, stored: Collection[str]) -> DryRunGroup:
     found = DryRunGroup(group.backbone, [], {})
 
     def pretend(stages: Sequence[Stage]) -> list[Result]:
-        asked = [dataclasses.replace(x, revision=group.backbone.revision) for x in stages]
+        asked = [stage.on_backbone(group.backbone.revision, stored) for stage in stages]
         found.rounds.append([])
         for stage in asked:
             if stage.fingerprint not in found.needed_by:

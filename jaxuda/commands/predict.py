@@ -6,7 +6,6 @@ import os
 import signal
 import stat
 import sys
-import threading
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import BinaryIO
@@ -16,6 +15,7 @@ from jaxuda.data.files.tables import read_parts
 from jaxuda.errors import UsageError, by_suffix
 from jaxuda.evaluation.predictions import WRITERS, no_formula
 from jaxuda.system import run_files
+from jaxuda.system.signals import handling
 from jaxuda.system.storage import as_folder, writing
 
 
@@ -43,8 +43,10 @@ def predict(
     from jaxuda.trained.predictor import read_predictor  # Late, so that a slip needs no JAX.
 
     predictor = read_predictor(as_folder(workdir), model)
-    with _exiting_on_sigterm():
-        first = next(parts := predictor.predict_in_parts(place, changes, threshold, keep))
+    # By an exception, so that the half-written output is removed.
+    with handling(signal.SIGTERM, lambda number: sys.exit(128 + number)):
+        parts = predictor.predict_in_parts(place, changes, threshold, keep)
+        first = next(parts)
         if not set(others) <= {*first.columns, *map(no_formula, first.columns)}:
             raise _holds_more(output)
         with writing(output) if output else _standard_output() as file:
@@ -70,19 +72,6 @@ def _columns_to_replace(output: Path, given: Path, workdir: Path) -> list[str]:
 
 def _holds_more(output: Path | None) -> UsageError:
     return UsageError(f"--output would overwrite {output}, which holds more than predictions.")
-
-
-@contextlib.contextmanager
-def _exiting_on_sigterm() -> Iterator[None]:
-    """By an exception, so that the half-written output is removed."""
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, signal.SIG_DFL if previous is None else previous)
 
 
 @contextlib.contextmanager

@@ -1,7 +1,6 @@
 """The user's own Python files, which are configs and methods, and the configs that ship."""
 
 import contextlib
-import copy
 import dataclasses
 import hashlib
 import os
@@ -16,7 +15,8 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from jaxuda.config.freeze import flatten, freeze, unset_steps_if_epochs
-from jaxuda.config.schema import ADDED_KEYS, KEYS, Config
+from jaxuda.config.migration import RETIRED_CONFIGS, refuse_retired
+from jaxuda.config.schema import Config
 from jaxuda.errors import UsageError
 
 _PACKAGE = Path(__file__).parents[1]
@@ -25,7 +25,7 @@ SHIPPED = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.
 
 
 class _Editable(ConfigDict):
-    """Knows which keys nobody has set, since a resumed run takes those from its folder."""
+    """Remembers which keys were set, since a resumed run takes the others from its folder."""
 
     @classmethod
     def of(cls, values: dict[str, Any], given: Container[str], prefix: str = "") -> "_Editable":
@@ -34,47 +34,42 @@ class _Editable(ConfigDict):
         for key, value in values.items():
             is_section = not prefix and isinstance(value, dict)
             made[key] = cls.of(value, given, f"{key}.") if is_section else value
-        unset = {key: value for key, value in values.items() if prefix + key not in given}
-        made.__dict__["_unset"] = copy.deepcopy(unset)
+        made.__dict__["_unset"] = {key for key in values if prefix + key not in given}
         return made
 
     def __setitem__(self, key: str, value: Any) -> None:
         super().__setitem__(key, value)
-        vars(self).get("_unset", {}).pop(key, None)
+        self.__dict__["_unset"] = vars(self).get("_unset", set()) - {key}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
-        self.__dict__["_unset"] = dict(state.get("_unset", {}))
+        self.__dict__["_unset"] = state.get("_unset", set())
 
     def __eq__(self, other: object) -> bool:
         """A plain ConfigDict may equal it, which the inherited test would deny."""
         return isinstance(other, ConfigDict) and self.to_dict() == other.to_dict()
 
 
-def _unset_keys(settings: Any) -> Iterator[str]:
-    """A mapping that was changed in place counts as set."""
-    unset = vars(settings).get("_unset", {}) if isinstance(settings, _Editable) else {}
-    for key, value in settings.items():
-        if isinstance(value, _Editable):
-            yield from (f"{key}.{inner}" for inner in _unset_keys(value))
-        elif key in unset and value == unset[key]:
-            yield key
-
-
 def get_config(name: str | os.PathLike[str] | None = None) -> ConfigDict:
     """A config to edit: the defaults, a config file, or a shipped one such as "feuda/amazon"."""
-    config, given = (Config(), set()) if name is None else _read(_find(Path(name)))
-    return _Editable.of(dataclasses.asdict(config), given)
+    given = {} if name is None else _read(_find(Path(name)))
+    return _Editable.of(dataclasses.asdict(freeze(given)), given)
 
 
-def given_keys(settings: Any) -> set[str]:
+def given_keys(settings: Any) -> dict[str, Any]:
     """The keys that a config sets, as against those that it leaves at their defaults."""
-    flat, defaults = unset_steps_if_epochs(flatten(settings)), flatten(Config())
-    given = flat.keys() - set(_unset_keys(settings))
-    if given >= defaults.keys():  # A plain copy of a whole config, which nobody typed out.
-        new = (key for key, facts in KEYS.items() if facts.new_default or key in ADDED_KEYS)
-        return given - {key for key in new if flat[key] == defaults[key]}
-    return given
+    keys, defaults = unset_steps_if_epochs(flatten(settings)), flatten(Config())
+    unset = set(_unset_keys(settings))
+    # A mapping that was changed in place counts as set.
+    return {k: x for k, x in keys.items() if k not in unset or x != defaults.get(k)}
+
+
+def _unset_keys(settings: Any, prefix: str = "") -> Iterator[str]:
+    if isinstance(settings, _Editable):
+        yield from (prefix + key for key in vars(settings)["_unset"])
+    if hasattr(settings, "items") and not prefix:
+        for section, keys in settings.items():
+            yield from _unset_keys(keys, f"{section}.")
 
 
 def _find(name: Path) -> Path:
@@ -82,6 +77,7 @@ def _find(name: Path) -> Path:
         return name
     shipped = {p.relative_to(SHIPPED).with_suffix("").as_posix(): p for p in SHIPPED.rglob("*.py")}
     short = name.as_posix().removeprefix("configs/").removesuffix(".py")
+    refuse_retired("config", short, RETIRED_CONFIGS)
     if short not in shipped:
         raise UsageError(
             f"There is no config file {name}. The shipped configs are: "
@@ -90,13 +86,15 @@ def _find(name: Path) -> Path:
     return shipped[short]
 
 
-def _read(path: Path) -> tuple[Config, set[str]]:
+def _read(path: Path) -> dict[str, Any]:
+    """The keys that the file sets."""
     with errors_located_in(path):
         names = runpy.run_path(str(path))
         if "get_config" not in names:
             raise UsageError("A config file defines get_config(), which returns a ConfigDict.")
-        settings = names["get_config"]()
-        return freeze(settings), given_keys(settings)
+        given = given_keys(names["get_config"]())
+        freeze(given)  # Here, an error names the file.
+        return given
 
 
 @contextlib.contextmanager

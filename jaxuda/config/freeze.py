@@ -1,17 +1,21 @@
 """Checks loose settings once, and freezes them into a `Config`."""
 
 import dataclasses
+import operator
 import re
+from collections.abc import Mapping
 from typing import Any
 
 import pydantic
 
-from jaxuda.config.schema import KEYS, OPTIONS, Config, DataConfig, is_option
+from jaxuda.config.migration import RETIRED_KEYS, refuse_retired
+from jaxuda.config.schema import KEYS, OPTIONS, Config, is_option
 from jaxuda.errors import UsageError, unknown
 
 _VALIDATOR = pydantic.TypeAdapter(Config)
 _SECTIONS = {f.name for f in dataclasses.fields(Config) if dataclasses.is_dataclass(f.type)}
 _SECTIONS.add(OPTIONS)
+_LIMITS = {key: facts.most for key, facts in KEYS.items() if facts.most}
 _ALIASES = {
     **dict.fromkeys(
         ("max_len", "max_seq_length", "max_seq_len", "seq_len", "max_tokens"), "max_length"
@@ -23,7 +27,6 @@ _ALIASES = {
     "r": "lora_rank",
     "bs": "batch_size",
 }
-SPANNED_BY = {"method": "sweep.methods", "seed": "sweep.seeds", "data.target": "sweep.pairs"}
 
 
 def flatten(settings: Any) -> dict[str, Any]:
@@ -51,63 +54,40 @@ def swept_keys(config: Config) -> set[str]:
     return {*sweep.grid, *(key for one in sweep.variants.values() for key in flatten(one))}
 
 
-def override(settings: Any, changes: Any) -> dict[str, Any]:
-    """`settings` with `changes` on top. Setting a key that a sweep spans narrows the sweep."""
-    flat, changes = flatten(settings), unset_steps_if_epochs(flatten(changes))
-    new_grid = freeze({"sweep.grid": changes.get("sweep.grid", {})}).sweep.grid
-    for key, swept in (SPANNED_BY | dict.fromkeys(new_grid, "sweep.grid")).items():
-        if key in changes and changes.get(swept):
-            raise UsageError(f"Both {key} and {swept} are given. Keep one of them.")
-    before = freeze({k: v for k, v in flat.items() if k.startswith("sweep.") or k == "data.source"})
-    sweep, baseline = before.sweep, str(flat.get("report.baseline", ""))
-    if "seed" in changes and sweep.seeds:
-        flat["sweep.seeds"] = [changes["seed"]]
-    if "method" in changes and (sweep.methods or sweep.variants):
-        is_variant = changes["method"] in sweep.variants
-        name = changes.pop("method") if is_variant else changes["method"]
-        flat["sweep.variants"] = {name: sweep.variants[name]} if is_variant else {}
-        flat["sweep.methods"] = [] if is_variant else [name]
-        flat["report.baseline"] = baseline if "=" in baseline else ""
-    if (sides := changes.keys() & {"data.source", "data.target"}) and sweep.pairs:
-        flat["sweep.pairs"] = _narrow_pairs(before, freeze({k: changes[k] for k in sides}).data)
-    if narrowed := {key: [changes[key]] for key in sweep.grid if key in changes}:
-        flat["sweep.grid"] = sweep.grid | narrowed
-        if baseline.partition("=")[0] in narrowed:
-            flat["report.baseline"] = ""
-    return flat | changes
-
-
-def unset_steps_if_epochs(given: dict[str, Any]) -> dict[str, Any]:
+def unset_steps_if_epochs(given: Mapping[str, Any]) -> dict[str, Any]:
     """Epochs that come without steps would otherwise lose to the default number of steps."""
-    return {"train.steps": None} | given if "train.epochs" in given else given
-
-
-def _narrow_pairs(before: Config, given: DataConfig) -> list[Any]:
-    """The pairs that have the given sides or, if none has, the one that they make."""
-    kept = [
-        (sources, target)
-        for sources, target in before.sweep.pairs
-        if given.source in ((), sources) and given.target in ("", target)
-    ]
-    if not kept and not given.target:
-        raise UsageError("No pair of sweep.pairs has that data.source. Give data.target too.")
-    return kept or [(given.source or before.data.source, given.target)]
+    return {"train.steps": None, **given} if "train.epochs" in given else dict(given)
 
 
 def freeze(settings: Any) -> Config:
     """The `Config` for `settings`, with defaults for the keys that it leaves out."""
     nested: dict[str, Any] = {}
     for key, value in unset_steps_if_epochs(flatten(settings)).items():
+        refuse_retired("config key", key, RETIRED_KEYS)
         if key not in KEYS and not is_option(key):
             raise _unknown_key(key)
         section, name = key.split(".", 1) if "." in key else ("", key)
         (nested.setdefault(section, {}) if section else nested)[name] = value
     try:
-        return _VALIDATOR.validate_python(nested)
+        config = _VALIDATOR.validate_python(nested)
     except pydantic.ValidationError as error:
         first = error.errors()[0]
         key = ".".join(str(part) for part in first["loc"][:2])
         raise UsageError(f"Config key {key} is {first['input']!r}: {first['msg']}.") from None
+    _check_limits(config)
+    return config
+
+
+def _check_limits(config: Config) -> None:
+    """docs/limits.md lists them."""
+    for key, most in _LIMITS.items():
+        value = operator.attrgetter(key)(config)
+        if isinstance(value, tuple) and len(value) > most:
+            raise UsageError(
+                f"Config key {key} has {len(value):,} values, and the limit is {most}."
+            )
+        if isinstance(value, int) and value > most:
+            raise UsageError(f"Config key {key} is {value:,}, and the limit is {most:,}.")
 
 
 def _unknown_key(key: str) -> UsageError:

@@ -6,7 +6,7 @@ import json
 import math
 import os
 from collections.abc import Iterator
-from dataclasses import MISSING, dataclass, field, fields, is_dataclass
+from dataclasses import dataclass, field, fields, is_dataclass
 from typing import Annotated, Any, Literal, NamedTuple, TypeVar
 
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field
@@ -21,11 +21,8 @@ class Facts(NamedTuple):
     #   by content: it says where an input is or how it is read, and checksums guard that input.
     #   per job: it says how this job's processes meet, so it is never taken from the folder.
     changes: Literal["never", "freely", "by content", "per job"] = "never"
-    read_by: tuple[str, ...] = ()  # The methods that read it. None are named if all do.
     whole_sweep: bool = False  # Whether all the runs of a sweep must share its value.
     open_to_auto: bool = False  # Whether `auto` may choose it, or its choices depend on it.
-    released: Any = MISSING  # If 0.1.0 lacked it, the value at which it behaves as 0.1.0 did.
-    new_default: bool = False  # Whether a config of 0.1.0 that left it alone had another value.
     most: int | None = None  # For a key that sizes memory or a loop: of its value, or its length.
 
 
@@ -37,23 +34,26 @@ def key(default: Any, **facts: Any) -> Any:
 
 OPTIONS = "options"
 
-_MASKING = ("feuda", "feuda_joint", "task_vectors", "udalm")
-_ALIGNING = ("mmd", "coral", "jan", "wasserstein")
-
 
 # A flag's value arrives as text. pydantic reads numbers and booleans; these read the rest.
 
 
-_NO_LITERAL = SyntaxError, ValueError, TypeError, RecursionError, MemoryError
+def read_literal(value: Any) -> Any:
+    """A text that is Python's or JSON's way to write a value becomes that value."""
+    if isinstance(value, str):
+        for read in (ast.literal_eval, json.loads):  # JSON has null, true and false.
+            with contextlib.suppress(
+                SyntaxError, ValueError, TypeError, RecursionError, MemoryError
+            ):
+                return read(value)
+    return value
 
 
 def _literal(value: Any) -> Any:
-    if not isinstance(value, str) or not (value == "None" or value.startswith(("[", "(", "{"))):
-        return value
-    for read in (ast.literal_eval, json.loads):  # JSON has null, true and false.
-        with contextlib.suppress(*_NO_LITERAL):
-            return read(value)
-    return value
+    is_written_out = isinstance(value, str) and (
+        value == "None" or value.startswith(("[", "(", "{"))
+    )
+    return read_literal(value) if is_written_out else value
 
 
 def _listed(value: Any) -> Any:
@@ -67,12 +67,12 @@ def _path(value: Any) -> Any:
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
-def _plain(value: Any) -> Any:
+def plain(value: Any) -> Any:
     """What JSON can hold, in place of paths and NumPy's numbers."""
     if hasattr(value, "items"):
-        return {key: _plain(item) for key, item in value.items()}
+        return {key: plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [*map(_plain, value)]
+        return [*map(plain, value)]
     return value.tolist() if hasattr(value, "tolist") else _path(value)
 
 
@@ -97,7 +97,9 @@ def _pair(value: Any) -> Any:
 
 
 def _separator(value: str) -> str:
-    if len(value := "\t" if value in ("tab", "\\t") else value) > 1:
+    if value in ("tab", "\\t"):
+        return "\t"
+    if len(value) > 1:
         raise ValueError("give one character, or tab")
     return value
 
@@ -113,7 +115,7 @@ def _encoding(name: str) -> str:
 T = TypeVar("T")
 Maybe = Annotated[T | None, BeforeValidator(_literal)]
 Several = Annotated[tuple[T, ...], BeforeValidator(_listed)]
-ByName = Annotated[dict[str, T], BeforeValidator(_plain), BeforeValidator(_literal)]
+ByName = Annotated[dict[str, T], BeforeValidator(plain), BeforeValidator(_literal)]
 Text = Annotated[str | None, BeforeValidator(lambda value: None if value == "None" else value)]
 Index = Annotated[int, Field(ge=0)]
 Count = Annotated[int, Field(ge=1)]
@@ -138,13 +140,12 @@ class DataConfig(Section):
     target: NameOrPath = key("", changes="by content")
     text_column: str = "text"
     pair_column: str = ""
-    label_column: str = "label"
+    label_column: str = key("label", changes="by content")
     domain_column: str = ""
     target_text_column: str = key("", changes="by content")
     header_row: Maybe[Index] = key(None, changes="by content")
     separator: Annotated[str, AfterValidator(_separator)] = key("", changes="by content")
     encoding: Annotated[str, AfterValidator(_encoding)] = key("", changes="by content")
-    detect_encoding: bool = key(True, changes="by content", released=False)
     positive_label: str = ""
     best_source: bool = False
     holdout: Share = 0.1
@@ -152,32 +153,29 @@ class DataConfig(Section):
     cut_unlabelled: bool = False
     extra_unlabelled: bool = False
     max_length: Annotated[int, Field(ge=8)] = key(256, open_to_auto=True, most=1_000_000)
-    test: NameOrPath = key("", changes="by content", released="")
-    label_map: ByName[str | None] = key(dict, released={})
-    detect_format: bool = key(True, changes="by content", released=False)
-    one_text_per_file: Maybe[bool] = key(None, changes="by content", released=None)
-    target_labels: Several[NameOrPath] = key((), changes="by content", released=())
+    test: NameOrPath = key("", changes="by content")
+    label_map: ByName[str | None] = key(dict)
+    one_text_per_line: bool = key(False, changes="by content")
+    one_text_per_file: Maybe[bool] = key(None, changes="by content")
+    target_labels: Several[NameOrPath] = key((), changes="by content")
 
 
 @dataclass(frozen=True)
 class ModelConfig(Section):
     name: NameOrPath = key("google/flan-t5-small", changes="by content", open_to_auto=True)
     revision: str = key("", changes="by content")
-    tokenizer: Literal["auto", "json"] = key("auto", released="json")
     peft: Literal["ia3", "adapter", "lora", "none"] = key("ia3", open_to_auto=True)
     lora_rank: Count = key(8, most=4096)
     lora_alpha: Positive = 8.0
     classifier: Literal["", "prompt", "head"] = ""
     head: Literal["linear", "tanh"] = "linear"
-    keep_head: bool = key(True, released=False)
-    pooling: Literal["auto", "pooler", "cls", "mean", "max", "last"] = key(
-        "auto", released="pooler"
-    )
-    prefix: Text = key(None, released=None)
+    keep_head: bool = True
+    pooling: Literal["auto", "pooler", "cls", "mean", "max", "last"] = "auto"
+    prefix: Text = None
     dtype: Literal["float32", "bfloat16", "auto"] = "float32"
     dropout: Maybe[Share] = None
-    attention: Literal["auto", "fused", "plain"] = key("auto", changes="freely", released="plain")
-    attention_dropout: Literal["shared", "independent"] = key("shared", released="independent")
+    attention: Literal["auto", "fused", "plain"] = key("auto", changes="freely")
+    attention_dropout: Literal["shared", "independent"] = "shared"
     remat: bool = key(False, changes="freely")
     scan: Maybe[bool] = key(None, changes="freely")
 
@@ -186,18 +184,18 @@ class ModelConfig(Section):
 class PromptConfig(Section):
     template: str = ""
     label_words: ByName[str] = key(dict)
-    chat: bool = key(True, released=True)
+    chat: bool = True
 
 
 @dataclass(frozen=True)
 class MaskingConfig(Section):
     rate: Annotated[float, Field(gt=0, le=1)] = 0.15
     words: Words = "random"
-    at_inference: Several[Words] = key((), changes="freely", read_by=())
+    at_inference: Several[Words] = key((), changes="freely")
     instruction: str = "Fill in the blanks:"
     blank: str = ""
     separator: str = ""
-    sentinels: Maybe[bool] = key(None, released=True)
+    sentinels: Maybe[bool] = None
 
 
 @dataclass(frozen=True)
@@ -207,7 +205,7 @@ class JointConfig(Section):
 
 @dataclass(frozen=True)
 class UdalmConfig(Section):
-    weight: Maybe[Annotated[float, Field(gt=0, le=1)]] = key(None, released=None)
+    weight: Maybe[Annotated[float, Field(gt=0, le=1)]] = None
 
 
 @dataclass(frozen=True)
@@ -218,12 +216,12 @@ class TaskVectorsConfig(Section):
 @dataclass(frozen=True)
 class AlignmentConfig(Section):
     # Where these four are empty, each method has its own choice.
-    weight: Maybe[Weight] = key(None, read_by=(*_ALIGNING, "dann", "m3sda"))
+    weight: Maybe[Weight] = None
     features: Literal["", "vector", "layers", "logits"] = ""
     schedule: Literal["", "fixed", "trade_off", "two_phase"] = ""
     kernel_scales: Several[Positive] = key((), most=100)
-    quartic_coral: bool = key(False, read_by=("coral",))
-    critic_learning_rate: Positive = key(1e-4, read_by=("mdda",))
+    quartic_coral: bool = False
+    critic_learning_rate: Positive = 1e-4
 
 
 @dataclass(frozen=True)
@@ -238,15 +236,18 @@ class CepcConfig(Section):
     alpha: Weight = 0.9
     use_capacity: bool = True
     use_cost: bool = True
-    use_medium: bool = key(True, released=True)
-    teachers: Literal["", "live", "stored"] = key("", released="")
+    use_medium: bool = True
+    teachers: Literal["", "live", "stored"] = ""
 
     @property
     def title(self) -> str:
         """The recipe's name, and how the last stage departs from it."""
         own = "stored" if self.recipe == "released" else "live"
-        changes = [f"{self.teachers} teachers"] * (self.teachers not in ("", own))
-        changes += ["no medium heads"] * (not self.use_medium)
+        changes = []
+        if self.teachers not in ("", own):
+            changes.append(f"{self.teachers} teachers")
+        if not self.use_medium:
+            changes.append("no medium heads")
         return f"{self.recipe} with {' and '.join(changes)}" if changes else self.recipe
 
 
@@ -257,19 +258,13 @@ class SelfTrainingConfig(Section):
     anchor: ByName[Weight] = key(dict)
     loosen: bool = True
     after_feuda: bool = False
-    cautious: bool = key(True, released=False)
-
-
-@dataclass(frozen=True)
-class AutoConfig(Section):
-    probe: bool = key(True, released=False)
 
 
 @dataclass(frozen=True)
 class TargetLabelsConfig(Section):
-    steps: Count = key(40, released=40, most=10_000_000)
-    folds: Index = key(5, released=5, most=100)
-    random: Maybe[bool] = key(None, released=None)
+    steps: Count = key(40, most=10_000_000)
+    folds: Index = key(5, most=100)
+    random: Maybe[bool] = None
 
 
 @dataclass(frozen=True)
@@ -283,17 +278,12 @@ class TrainConfig(Section):
     clip_norm: Positive = 1.0
     balance_classes: bool = key(False, open_to_auto=True)
     balance_lengths: bool = True
-    paired_batches: bool = key(True, released=False)
-    row_width: Limit = key(None, new_default=True, most=65_536)
-    steps_per_call: Limit = key(None, changes="freely", released=None, most=10_000)
-    checkpoint_every: Limit = key(None, changes="freely", new_default=True)
-    eval_every: Limit = key(None, changes="freely", whole_sweep=True, released=None)
+    row_width: Limit = key(None, most=65_536)
+    steps_per_call: Limit = key(None, changes="freely", most=10_000)
+    checkpoint_every: Limit = key(None, changes="freely")
+    eval_every: Limit = key(None, changes="freely", whole_sweep=True)
     log_every: Count = key(10, changes="freely")
     progress: bool = key(True, changes="freely")
-
-    def learning_rate_for(self, peft: str, has_head: bool) -> float:
-        """The given one or else, for full tuning, CEPC's with a head and FEUDA's with a prompt."""
-        return self.learning_rate or (3e-3 if peft != "none" else 5e-5 if has_head else 3e-4)
 
 
 @dataclass(frozen=True)
@@ -301,7 +291,7 @@ class ReportConfig(Section):
     metric: Literal["accuracy", "f1", "macro_f1"] = "accuracy"
     baseline: str = ""
     embedding_map: bool = key(False, whole_sweep=False)
-    select: bool = key(False, released=False)
+    select: bool = False
 
 
 @dataclass(frozen=True)
@@ -309,7 +299,7 @@ class MeshConfig(Section):
     max_devices: Limit = None
     max_stack: Limit = None
     fsdp: Count = key(1, most=65_536)
-    workers: Limit = key(None, released=None, most=4096)
+    workers: Limit = key(None, most=4096)
     distributed: bool = key(False, changes="per job")
     coordinator: str = key("", changes="per job")
     processes: Limit = key(None, changes="per job", most=65_536)
@@ -333,31 +323,25 @@ class Config(Section):
     data: DataConfig = key(DataConfig)
     model: ModelConfig = key(ModelConfig)
     prompt: PromptConfig = key(PromptConfig)
-    masking: MaskingConfig = key(MaskingConfig, read_by=_MASKING)
-    feuda_joint: JointConfig = key(JointConfig, read_by=("feuda_joint",))
-    task_vectors: TaskVectorsConfig = key(TaskVectorsConfig, read_by=("task_vectors",))
-    udalm: UdalmConfig = key(UdalmConfig, read_by=("udalm",))
-    alignment: AlignmentConfig = key(AlignmentConfig, read_by=_ALIGNING)
-    cepc: CepcConfig = key(CepcConfig, read_by=("cepc",))
-    self_training: SelfTrainingConfig = key(SelfTrainingConfig, read_by=("self_training", "auto"))
-    auto: AutoConfig = key(AutoConfig, read_by=("auto",))
+    masking: MaskingConfig = key(MaskingConfig)
+    feuda_joint: JointConfig = key(JointConfig)
+    task_vectors: TaskVectorsConfig = key(TaskVectorsConfig)
+    udalm: UdalmConfig = key(UdalmConfig)
+    alignment: AlignmentConfig = key(AlignmentConfig)
+    cepc: CepcConfig = key(CepcConfig)
+    self_training: SelfTrainingConfig = key(SelfTrainingConfig)
     target_labels: TargetLabelsConfig = key(TargetLabelsConfig)
     train: TrainConfig = key(TrainConfig)
     report: ReportConfig = key(ReportConfig, changes="freely", whole_sweep=True)
     mesh: MeshConfig = key(MeshConfig, changes="freely", whole_sweep=True)
     sweep: SweepConfig = key(SweepConfig, changes="freely", whole_sweep=True)
-    start_from: NameOrPath = key("", changes="by content", whole_sweep=True, released="")
+    start_from: NameOrPath = key("", changes="by content", whole_sweep=True)
     # A section whose keys a method's own file names.
     options: ByName[Annotated[Any, AfterValidator(_option)]] = key(dict)
 
     @property
     def is_sweep(self) -> bool:
         return self.sweep != SweepConfig()
-
-    @property
-    def self_trains_after_feuda(self) -> bool:
-        readers = KEYS["self_training.after_feuda"].read_by
-        return self.self_training.after_feuda and self.method in readers
 
 
 def _keys(record: Any, prefix: str = "", **inherited: Any) -> Iterator[tuple[str, Facts]]:
@@ -370,7 +354,6 @@ def _keys(record: Any, prefix: str = "", **inherited: Any) -> Iterator[tuple[str
 
 
 KEYS = dict(_keys(Config))
-ADDED_KEYS = {name: x.released for name, x in KEYS.items() if x.released is not MISSING}
 
 
 def is_option(key: str) -> bool:

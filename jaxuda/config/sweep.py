@@ -1,17 +1,21 @@
 """The runs that a config asks for."""
 
 import itertools
+import math
 import re
 import zlib
 from collections.abc import Mapping
 from pathlib import Path, PurePath
 from typing import Any, NamedTuple
 
-from jaxuda.config.freeze import SPANNED_BY, flatten, freeze, is_method_file, unset_steps_if_epochs
-from jaxuda.config.schema import KEYS, Config, is_option
+from jaxuda.config.freeze import flatten, freeze, is_method_file, unset_steps_if_epochs
+from jaxuda.config.layers import SPANNED_BY
+from jaxuda.config.migration import without_retired_keys
+from jaxuda.config.schema import KEYS, Config, SweepConfig, is_option
 from jaxuda.errors import UsageError
 
 _OWN_KEYS = SPANNED_BY | {"data.source": "sweep.pairs"}
+_MOST_RUNS = 10_000
 _LONGEST_NAME = 150  # In bytes. A file system allows 255.
 
 
@@ -30,6 +34,7 @@ def runs_of(config: Config, workdir: Path = Path()) -> list[Run]:
     if not config.is_sweep:
         return [Run(workdir, config, config.method, _pair_name(config, in_folders=False), {})]
     sweep = config.sweep
+    _check_size(sweep)
     _check_keys("sweep.grid", sweep.grid, _OWN_KEYS)
     shared = {key: value for key, value in flatten(config).items() if not key.startswith("sweep.")}
     pairs: list[dict[str, Any]] = [{"data.source": a, "data.target": b} for a, b in sweep.pairs]
@@ -51,15 +56,17 @@ def runs_of(config: Config, workdir: Path = Path()) -> list[Run]:
         for values, pair, seed in itertools.product(
             grid, pairs or [{}], sweep.seeds or [config.seed]
         ):
-            varied = unset_steps_if_epochs(changes | dict(zip(keys, values, strict=True)))
+            point = dict(zip(keys, values, strict=True))
+            varied = unset_steps_if_epochs(changes | without_retired_keys(point))
             own = freeze(usual | varied | pair | {"seed": seed})
             if varied.get("model.dtype") == "auto":
                 raise UsageError("A variant or a grid names its model.dtype: float32 or bfloat16.")
-            flat = flatten(own)
-            run = Run(
-                workdir, own, variant, _pair_name(own, in_folders), {k: flat[k] for k in keys}
-            )
+            typed = flatten(own)
+            swept = {key: typed.get(key, value) for key, value in point.items()}
+            run = Run(workdir, own, variant, _pair_name(own, in_folders), swept)
             name = _folder_name(run, with_pair=bool(pairs))
+            if found.get(name) == run:
+                raise UsageError(f"The sweep has the run {name} twice. List each value once.")
             if found.setdefault(name, run) != run:
                 raise UsageError(
                     f"Two runs of the sweep would both be named {name}. "
@@ -70,6 +77,15 @@ def runs_of(config: Config, workdir: Path = Path()) -> list[Run]:
 
 def label(value: Any) -> str:
     return ",".join(map(str, value)) if isinstance(value, tuple) else str(value)
+
+
+def _check_size(sweep: SweepConfig) -> None:
+    axes = [*sweep.methods, *sweep.variants], sweep.pairs, sweep.seeds, *sweep.grid.values()
+    runs = math.prod(max(len(axis), 1) for axis in axes)
+    if runs > _MOST_RUNS:
+        raise UsageError(f"The sweep has {runs:,} runs, and the limit is {_MOST_RUNS:,}.")
+    if len(set(sweep.methods)) < len(sweep.methods):
+        raise UsageError("sweep.methods has a method twice. List each once.")
 
 
 def _variants(config: Config) -> dict[str, dict[str, Any]]:
@@ -97,13 +113,15 @@ def _pair_name(config: Config, in_folders: bool) -> str:
     """A target alone stands for all the other domains as its sources."""
     *sources, target = names = *config.data.source, config.data.target
     if not config.data.benchmark:
-        paths = map(PurePath, names)
-        *sources, target = (PurePath(p.parent.name * in_folders, p.stem).as_posix() for p in paths)
+        *sources, target = (
+            PurePath(path.parent.name, path.stem).as_posix() if in_folders else path.stem
+            for path in map(PurePath, names)
+        )
     return f"{'+'.join(sources)}→{target}" if sources else target
 
 
 def _folder_name(run: Run, with_pair: bool) -> str:
-    pair = [run.pair.replace("→", "-to-")] * with_pair
+    pair = [run.pair.replace("→", "-to-")] if with_pair else []
     settings = (f"{key}={label(value)}" for key, value in run.swept.items())
     whole = "-".join([run.variant, *pair, f"seed{run.config.seed}", *settings])
     name = re.sub(r"[^\w+=,.-]+", "_", whole).lstrip(".-")

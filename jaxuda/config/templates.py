@@ -13,7 +13,7 @@ READING_KEYS = (
     "data.header_row",
     "data.separator",
     "data.encoding",
-    "data.detect_format",
+    "data.one_text_per_line",
     "data.one_text_per_file",
 )
 

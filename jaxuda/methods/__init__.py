@@ -1,26 +1,28 @@
 """The adaptation methods. Each asks the engine for stages, and runs no loop of its own."""
 
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from jaxuda.config.freeze import is_method_file
-from jaxuda.config.schema import Config
-from jaxuda.data.problem import LabelledRow
+from jaxuda.config.schema import KEYS, Config
+from jaxuda.data.problem import LabelledRow, Problem
 from jaxuda.errors import UsageError, unknown
 from jaxuda.methods import (
     alignment,
     auto,
+    custom,
     dann,
     feuda,
     linear_probe,
     m3sda,
     mdda,
+    presets,
     source_only,
     source_vote,
     udalm,
+    upper_bounds,
 )
 from jaxuda.methods.cepc import plan as cepc_plan
-from jaxuda.methods.custom import custom_method, dry_run_plan
 from jaxuda.methods.language import lacks_language
 from jaxuda.methods.self_training import plan as self_training_plan
 from jaxuda.methods.target_labels.plan import with_target_labels
@@ -37,57 +39,134 @@ def lacks_head(model: Model) -> str:
 
 
 class Method(NamedTuple):
+    """All that the rest of jaxuda knows of a method."""
+
     plan: Callable[[Task], Plan]
+    keys: Sequence[str] = ()  # Those that it reads, of the config keys that not all methods do.
     lacks: Callable[[Model], str] = lambda model: ""  # What it needs, if a model will not do.
     compares_batches: bool = False
     several_sources: bool = False
     # For a dry run, if the size of its later stages depends on the results of earlier ones.
     costliest: Callable[[Task], Plan] | None = None
+    presets: Mapping[str, Any] = {}  # Its defaults in `adapt`.
+    chooses_settings: bool = False  # Whether `adapt` chooses its model and its budget.
+    fine_tunes: bool = True  # If not, it fits a probe, and learns from target labels that way.
     takes_labels: bool = True  # Of the target. No method for several sources does.
+    # For an upper bound: what it trains on, in place of the problem as it was given.
+    upper_bound: Callable[[Problem], Problem] | None = None
+    is_baseline: bool = False  # Whether tables compare the other methods with it.
+    recipe: Callable[[Config], str] = lambda config: ""  # What tables add to its name.
 
+
+def _section(name: str) -> list[str]:
+    return [key for key in KEYS if key.startswith(f"{name}.")]
+
+
+_MASKING = [key for key in _section("masking") if key != "masking.at_inference"]
+_ALIGNING = [f"alignment.{name}" for name in ("weight", "features", "schedule", "kernel_scales")]
+_SEVERAL_SOURCES = presets.ENCODER | presets.HEAD
 
 METHODS = {
-    "source_only": Method(source_only.source_only),
-    "feuda": Method(feuda.feuda, lacks_language),
-    "feuda_joint": Method(feuda.feuda_joint, lacks_language),
-    "task_vectors": Method(feuda.task_vectors, lacks_language),
-    "udalm": Method(udalm.udalm, lacks_language),
-    "mmd": Method(alignment.mmd, compares_batches=True),
-    "coral": Method(alignment.coral, compares_batches=True),
-    "jan": Method(alignment.jan, compares_batches=True),
-    "wasserstein": Method(alignment.wasserstein, compares_batches=True),
-    "dann": Method(dann.dann),
-    "m3sda": Method(m3sda.m3sda, lacks_head, compares_batches=True, several_sources=True),
-    "mdda": Method(mdda.mdda, lacks_head, several_sources=True),
-    "source_vote": Method(source_vote.source_vote, lacks_head, several_sources=True),
+    "source_only": Method(source_only.source_only, is_baseline=True),
+    "feuda": Method(feuda.feuda, _MASKING, lacks_language),
+    "feuda_joint": Method(feuda.feuda_joint, [*_MASKING, "feuda_joint.ramp"], lacks_language),
+    "task_vectors": Method(feuda.task_vectors, [*_MASKING, "task_vectors.scale"], lacks_language),
+    "udalm": Method(
+        udalm.udalm, [*_MASKING, "udalm.weight"], lacks_language, presets=presets.MASKED_ENCODER
+    ),
+    "mmd": Method(alignment.mmd, _ALIGNING, compares_batches=True),
+    "coral": Method(
+        alignment.coral, [*_ALIGNING, "alignment.quartic_coral"], compares_batches=True
+    ),
+    "jan": Method(alignment.jan, _ALIGNING, compares_batches=True, presets=presets.ENCODER),
+    "wasserstein": Method(alignment.wasserstein, _ALIGNING, compares_batches=True),
+    "dann": Method(dann.dann, ["alignment.weight"]),
+    "m3sda": Method(
+        m3sda.m3sda,
+        ["alignment.weight"],
+        lacks_head,
+        compares_batches=True,
+        several_sources=True,
+        presets=_SEVERAL_SOURCES,
+    ),
+    "mdda": Method(
+        mdda.mdda,
+        ["alignment.critic_learning_rate"],
+        lacks_head,
+        several_sources=True,
+        presets=_SEVERAL_SOURCES,
+    ),
+    "source_vote": Method(
+        source_vote.source_vote, lacks=lacks_head, several_sources=True, presets=_SEVERAL_SOURCES
+    ),
     "cepc": Method(
         cepc_plan.cepc,
+        _section("cepc"),
         lacks_head,
         compares_batches=True,
         several_sources=True,
         costliest=cepc_plan.costliest_cepc,
+        presets=_SEVERAL_SOURCES | presets.STEADY_CEPC,
+        recipe=lambda config: config.cepc.title,
     ),
-    "self_training": Method(self_training_plan.self_training),
-    "linear_probe": Method(linear_probe.linear_probe, lacks_head),
-    "auto": Method(auto.auto),
-    # The upper bounds differ from source-only in their data: see runs/upper_bounds.py.
-    "source_target": Method(source_only.source_only, takes_labels=False),
-    "oracle": Method(source_only.source_only, takes_labels=False),
+    "self_training": Method(self_training_plan.self_training, _section("self_training")),
+    "linear_probe": Method(
+        linear_probe.linear_probe,
+        lacks=lacks_head,
+        presets=presets.HEAD,
+        chooses_settings=True,
+        fine_tunes=False,
+    ),
+    "auto": Method(auto.auto, _section("self_training"), chooses_settings=True),
+    "source_target": Method(
+        source_only.source_only, takes_labels=False, upper_bound=upper_bounds.source_and_target
+    ),
+    "oracle": Method(source_only.source_only, takes_labels=False, upper_bound=upper_bounds.oracle),
 }
+_OF_A_FILE = Method(custom.plan, [*KEYS], costliest=custom.dry_run_plan, takes_labels=False)
+_OF_SOME_METHODS = {key for method in METHODS.values() for key in method.keys}
 
 
-def find_method(name: str) -> Method:
+def entry_of(name: str) -> Method:
+    """It does not read a method's own file, which may be gone from a finished run."""
     if is_method_file(name):
-        return Method(custom_method(name), costliest=dry_run_plan, takes_labels=False)
+        return _OF_A_FILE
     if name not in METHODS:
         raise unknown("method", name, METHODS)
     return METHODS[name]
 
 
+def check_method(name: str) -> None:
+    if entry_of(name) is _OF_A_FILE:
+        custom.check_has_plan(name)
+
+
+def reads(run: Config, key: str) -> bool:
+    """Whether the key can have any effect on the run."""
+    if key not in _OF_SOME_METHODS or key in entry_of(run.method).keys:
+        return True
+    if run.masking.at_inference and key in ("masking.rate", "masking.blank"):
+        return True
+    return key in _MASKING and _starts_with_feuda(run)
+
+
+def readers_of(key: str) -> list[str]:
+    return [name for name, method in METHODS.items() if key in method.keys]
+
+
+def is_upper_bound(run: Config) -> bool:
+    return run.data.best_source or entry_of(run.method).upper_bound is not None
+
+
+def _starts_with_feuda(run: Config) -> bool:
+    is_read = run.method in readers_of("self_training.after_feuda")
+    return is_read and run.self_training.after_feuda
+
+
 def check_model(config: Config, model: Model) -> None:
     """Refuses a model on which the config's method has no meaning."""
-    name, lacks = config.method, find_method(config.method).lacks
-    if config.self_trains_after_feuda:
+    name, lacks = config.method, entry_of(config.method).lacks
+    if _starts_with_feuda(config):
         name, lacks = f"{name}, with self_training.after_feuda,", lacks_language
     if need := lacks(model):
         raise UsageError(
@@ -98,7 +177,7 @@ def check_model(config: Config, model: Model) -> None:
 def plan_for(task: Task, costliest: bool = False, labelled: Sequence[LabelledRow] = ()) -> Plan:
     """The plan of the task's method, or a refusal if the method has no meaning there."""
     name, train = task.config.method, task.config.train
-    method = find_method(name)
+    method = entry_of(name)
     check_model(task.config, task.model)
     if method.several_sources and len(task.sources) < 2:
         raise UsageError(f"The method {name} needs two sources or more. For one, use coral.")
@@ -120,4 +199,4 @@ def plan_for(task: Task, costliest: bool = False, labelled: Sequence[LabelledRow
         raise UsageError(
             f"The method {name} takes no target labels. Use auto, source_only or linear_probe."
         )
-    return with_target_labels(task, plan, labelled)
+    return with_target_labels(task, plan if method.fine_tunes else None, labelled)

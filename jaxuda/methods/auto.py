@@ -69,7 +69,8 @@ def auto(task: Task) -> Plan:
         verdicts = [Verdict(*one) for one in hosts.on_first(_beside, probe, candidates, verdicts)]
         candidates = [probe, *candidates]
     best = max(index for index, verdict in enumerate(verdicts) if not verdict.rejected)
-    if (chosen := candidates[best]) is probe:
+    chosen = candidates[best]
+    if chosen is probe:
         return _chosen(encoded.trained(chosen.result), verdicts, best)
     if chosen is baseline or not found.mixes:
         return _chosen(task.trained(chosen.result), verdicts, best)
@@ -78,7 +79,7 @@ def auto(task: Task) -> Plan:
         teacher = probe  # A broken model's confidence is no guide.
     trained = self_training.adjusted(task, chosen, teacher, found.mixes)
     if chosen.name == propagation.NAME:
-        trained = dataclasses.replace(trained, stage="", fitted=chosen.result.fingerprint)
+        trained = dataclasses.replace(trained, fitted=chosen.result.fingerprint)
     return _chosen(trained, verdicts, best)
 
 
@@ -87,7 +88,7 @@ def sample_for(task: Task) -> Sample:
 
 
 def has_probe(task: Task) -> bool:
-    return task.config.auto.probe and isinstance(task.model, HeadModel)
+    return isinstance(task.model, HeadModel)
 
 
 def propagates(task: Task) -> bool:

@@ -88,7 +88,7 @@ class Encoded(NamedTuple):
 
     def trained(self, with_head: Result) -> Trained:
         trained = self.task.trained(with_head)
-        return dataclasses.replace(trained, stage="", fitted=with_head.fingerprint)
+        return dataclasses.replace(trained, fitted=with_head.fingerprint)
 
 
 def encode_source(task: Task, most: int = MOST_ROWS) -> Steps[Encoded]:

@@ -185,8 +185,7 @@ class Task:
         train, chances = self.config.train, None
         if train.balance_classes:
             chances = class_balanced(np.zeros(len(corpus), int) if labels is None else labels)
-        drawing = train.batch_size, train.balance_lengths, chances, train.row_width
-        return Stream(corpus, *drawing, train.paired_batches)
+        return Stream(corpus, train.batch_size, train.balance_lengths, chances, train.row_width)
 
     def _stream_of(self, rows: Rows, scores: bool | None) -> Stream:
         stream = self.batches_of(self._examples(rows, scores), rows.labels)
@@ -204,7 +203,8 @@ class Task:
         """Builds it once for all of a sweep's runs. `key` names its texts and their form."""
         train = self.config.train
         drawing = train.batch_size, train.balance_classes, train.balance_lengths, train.row_width
-        if (key := (key, self.codec, drawing, train.paired_batches)) not in self.built:
+        key = key, self.codec, drawing
+        if key not in self.built:
             self.built[key] = build()
         return self.built[key]
 
@@ -212,13 +212,16 @@ class Task:
         train = self.config.train
         rows = min(max(map(len, self.sources)), len(self.target_texts))
         steps = train.steps or train.epochs * max(1, rows // train.batch_size)
-        if not train.steps and steps > (most := KEYS["train.steps"].most or 0):
+        most = KEYS["train.steps"].most or 0
+        if steps > most:
             raise UsageError(f"train.epochs makes {steps:,} steps, and the limit is {most:,}.")
-        usual = train.learning_rate_for(self.model.peft, isinstance(self.model, HeadModel))
-        own = family_of(self.model.config).learning_rates.get(self.model.peft)
-        rate = train.learning_rate or own or usual
-        warmup = int(train.warmup * steps)
-        return Schedule(steps, rate, warmup, train.clip_norm, microbatches=train.microbatches)
+        return Schedule(
+            steps=steps,
+            learning_rate=train.learning_rate or usual_learning_rate(self.model),
+            warmup_steps=int(train.warmup * steps),
+            clip_norm=train.clip_norm,
+            microbatches=train.microbatches,
+        )
 
     def further_schedule(self, steps: int) -> Schedule:
         """For a stage that goes on from a trained model: at half the learning rate."""
@@ -266,5 +269,15 @@ class Task:
         params = result.params if isinstance(result, Result) else result
         own = {part: tree for part, tree in params.items() if part != EXTRA}
         return Trained(
-            self.model, own, stage=result.fingerprint if isinstance(result, Result) else None
+            self.model, own, stage=result.fingerprint if isinstance(result, Result) else ""
         )
+
+
+def usual_learning_rate(model: Model) -> float:
+    """For `train.learning_rate=None`. Full tuning has CEPC's with a head, and else FEUDA's."""
+    of_family = family_of(model.config).learning_rates
+    if model.peft in of_family:
+        return of_family[model.peft]
+    if model.peft != "none":
+        return 3e-3
+    return 5e-5 if isinstance(model, HeadModel) else 3e-4

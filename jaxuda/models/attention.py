@@ -10,7 +10,7 @@ import numpy as np
 from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float, Shaped
 
-from jaxuda.models.dropout import NO_DROPOUT, Drop
+from jaxuda.models.dropout import NO_DROPOUT, Drop, Places
 from jaxuda.models.layers import Tokens, on_each_device
 from jaxuda.models.products import product
 
@@ -60,6 +60,7 @@ class PreparedMask(NamedTuple):
     dtype: DTypeLike  # Of the operands of attention's products.
     # If rows are far wider than the window, each block of so many queries is a row of its own.
     block: int = 0
+    query_places: Places | None = None  # Given if each query has a dropout mask of its own.
 
 
 def prepare_mask(kernel: Kernel, mask: Mask, heads: int, dtype: DTypeLike) -> PreparedMask:
@@ -102,20 +103,26 @@ def attend(
 ) -> Heads:
     """Dot-product attention with a float32 softmax. Several heads of queries may share a key's.
 
-    `dropout` has the keys' places if all queries share its mask. That mask then drops whole
-    values, which needs no bits for the weights and works around any kernel.
+    `dropout` has the keys' places. If all queries share its mask, that drops whole values, which
+    needs no bits for the weights and works around any kernel.
     """
     rows, tokens, heads, _ = query.shape
     if how.kernel != "plain" and key.shape[2] < heads:  # The form that `check_kernel` has tried.
         key, value = (jnp.repeat(x, heads // x.shape[2], axis=2) for x in (key, value))
     on_weights: _OnWeights = dropout
-    if dropout.places is not None:
+    block = how.block
+    if dropout.places is not None and how.query_places is not None:
+        queries, keys = how.query_places, dropout.places
+        if block:
+            queries, keys = _blocks(queries, block), _bands(keys, block)
+        on_weights = functools.partial(dropout._replace(places=keys).on_weights, queries)
+    elif dropout.places is not None:
         kept = dropout(jnp.ones((*key.shape[:2], heads), value.dtype))
         if value.shape[2] == heads:
             value, on_weights = value * kept[..., None], NO_DROPOUT
         else:
             on_weights = functools.partial(jnp.multiply, kept.swapaxes(1, 2)[:, :, None])
-    if not (block := how.block):
+    if not block:
         return _mix(query, key, value, how, on_weights, scale)
     banded = _blocks(query, block), _bands(key, block), _bands(value, block)
     return _mix(*banded, how, on_weights, scale).reshape(rows, -1, *query.shape[2:])[:, :tokens]

@@ -49,11 +49,14 @@ def load_backbone(pretrained: Pretrained, options: ModelConfig | None = None) ->
 
 
 def abstract_backbone(
-    pretrained: Pretrained, options: ModelConfig, platform: str = "cpu"
+    pretrained: Pretrained,
+    options: ModelConfig,
+    platform: str = "cpu",
+    vocabulary_only: bool = False,
 ) -> Backbone:
     """All but the weights: enough to check a config and to plan its stages."""
     config = read_config(pretrained)
-    tokenizer = pretrained.tokenizer(options.tokenizer)
+    tokenizer = pretrained.tokenizer(vocabulary_only)
     if tokenizer.size > config.vocabulary:
         raise UsageError(
             f"The tokenizer of {pretrained.name} has {tokenizer.size} tokens, but its model has "
@@ -61,8 +64,9 @@ def abstract_backbone(
         )
     model, shapes = _model_and_shapes(config, options, platform)
     embedder = None if options.pooling == POOLER else read_embedder(pretrained, tokenizer)
-    more = embedder, read_earlier_head(pretrained, config), (*_warnings(pretrained, options),)
-    return Backbone(pretrained.name, pretrained.revision, tokenizer, model, shapes, *more)
+    backbone = Backbone(pretrained.name, pretrained.revision, tokenizer, model, shapes, embedder)
+    head, warnings = read_earlier_head(pretrained, config), tuple(_warnings(pretrained, options))
+    return dataclasses.replace(backbone, earlier_head=head, warnings=warnings)
 
 
 def _warnings(files: Pretrained, options: ModelConfig) -> Iterator[str]:
@@ -89,7 +93,7 @@ def preset_backbone(options: ModelConfig, texts: Iterable[str], platform: str) -
 def backbone_key(options: ModelConfig) -> tuple[object, ...]:
     """Configs that agree in this share one backbone."""
     form = options.dtype, _weight_dtype(options), options.scan, options.peft == "none"
-    files = options.name, options.revision, options.tokenizer, options.pooling == POOLER
+    files = options.name, options.revision, options.pooling == POOLER
     return *files, options.dropout, *form
 
 

@@ -22,7 +22,7 @@ from jaxuda.models.families.family import Activations, NetworkConfig
 from jaxuda.models.layer_stack import Execution, LayerLoop, unstack_layers
 from jaxuda.models.peft import Params, init_params
 from jaxuda.models.pooling import POOLER, Pooling, Vectors
-from jaxuda.system.fingerprint import NO_EFFECT, added_field, fingerprint, identity
+from jaxuda.system.fingerprint import NO_EFFECT, fingerprint, identity
 
 ENCODERS, HEADS = "encoders", "heads"  # The parts of a head classifier's parameters.
 
@@ -53,7 +53,7 @@ class TrainableModel:
     attention: Kernel = field(default="plain", metadata=NO_EFFECT)
     # Whether only products take `dtype`. A CPU would convert to float32 and back at each other op.
     float32_states: bool = field(default=False, metadata=NO_EFFECT)
-    shared_dropout: bool = added_field(True, released=False)
+    shared_dropout: bool = True
 
     @property
     def training_attention(self) -> Kernel:
@@ -134,8 +134,8 @@ class HeadModel(TrainableModel):
     classes: int = 2
     head: Literal["linear", "tanh"] = "linear"
     ensemble: Ensemble = Ensemble()
-    pooling: Pooling = added_field(Pooling(), released=Pooling())
-    first_head: TrainedHead | None = added_field(None, released=None)
+    pooling: Pooling = Pooling()
+    first_head: TrainedHead | None = None
 
     @property
     def feature_scale(self) -> float:

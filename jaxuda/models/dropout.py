@@ -16,6 +16,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray, UInt32
 
 Places = UInt32[Array, "rows width"]
+Weights = Float[Array, "rows heads queries keys"]
 _Key = UInt32[Array, "2"]
 _FIRST, _SECOND = np.uint32(0x85EBCA6B), np.uint32(0xC2B2AE35)  # MurmurHash3's finaliser.
 
@@ -61,8 +62,7 @@ def token_places(segments: Int[Array, "rows width"], positions: Array) -> Places
 class Drop(NamedTuple):
     """One use of dropout, as a pure function. Without a key it is off.
 
-    Without `places`, an element's bits follow its index, rows first, as they did in 0.1.0. They
-    are then the same with empty rows appended, but not in rows of another width.
+    Without `places`, `x` has a row for each example, which no packing moves.
     """
 
     rate: float
@@ -70,13 +70,21 @@ class Drop(NamedTuple):
     places: Places | None
 
     def __call__(self, x: Float[Array, "rows ..."]) -> Float[Array, "rows ..."]:
+        if self.places is None:
+            return self._at(jax.lax.iota(jnp.uint32, x.size).reshape(x.shape), x)
+        return self._at(self.places[..., None] + jax.lax.iota(jnp.uint32, x.shape[-1]), x)
+
+    def on_weights(self, queries: Places, weights: Weights) -> Weights:
+        """With bits for each head, query and key. Its own `places` are the keys'."""
+        assert self.places is not None
+        heads = jax.lax.iota(jnp.uint32, weights.shape[1])
+        by_head = _hash(jnp.zeros(2, jnp.uint32), queries[:, None] + heads[:, None])
+        return self._at(by_head[..., None] + self.places[:, None, None], weights)
+
+    def _at(self, elements: UInt32[Array, "..."], x: Array) -> Array:
         if self.key is None:
             return x
-        if self.places is None:
-            bits = jax.random.bits(self.key, x.shape, jnp.uint32)
-        else:
-            features = jax.lax.iota(jnp.uint32, x.shape[-1])
-            bits = _hash(jax.random.key_data(self.key), self.places[..., None] + features)
+        bits = _hash(jax.random.key_data(self.key), elements)
         return jnp.where(bits >= np.uint32(self.rate * 2**32), x * (1 / (1 - self.rate)), 0)
 
 

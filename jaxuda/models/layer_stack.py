@@ -143,9 +143,12 @@ class Execution:
         return self.linear(features, use_bias=True, name=name)
 
     def prepare_mask(self, mask: Mask, heads: int) -> PreparedMask:
-        return prepare_mask(self.attention, mask, heads, self.dtype)
+        prepared = prepare_mask(self.attention, mask, heads, self.dtype)
+        if self.shared_dropout:
+            return prepared
+        return prepared._replace(query_places=self.places(mask.queries))
 
-    def places(self, segments: Tokens, positions: Array | None = None) -> Places | None:
-        """For `Dropout`. A mask for each query needs the bits that follow an element's index."""
+    def places(self, segments: Tokens, positions: Array | None = None) -> Places:
+        """For `Dropout`."""
         positions = positions_in_segment(segments) if positions is None else positions
-        return token_places(segments, positions) if self.shared_dropout else None
+        return token_places(segments, positions)

@@ -11,7 +11,7 @@ from jaxuda.data.domains import in_reading_order
 from jaxuda.reports.pages import render
 
 _MOST_LISTED = 12  # Classes. The rest are folded away.
-# Users' text is escaped, so it can hold neither. The pages of 0.1.0 have the second too.
+# Users' text is escaped, so it can hold neither.
 _OUTDATED = re.compile(
     r'\n<section id="measured">.*?</section>'
     r"|<p><strong>How often it is right on the target is not known.*?</p>\n",

@@ -36,7 +36,6 @@ class Entry(NamedTuple):
     status: str  # "finished", "failed" or "unfinished".
     scores: dict[str, float]  # In percent: each side's, and any `precision` and `recall`.
     positive: str | None = None  # The class that an F1 is of.
-    paired: bool = True  # Whether it drew the batches that the other methods drew.
     curve: Mapping[int, Mapping[str, float]] = {}  # Each side's score, by the last stage's step.
     folder: str = ""  # In a report on several.
 

@@ -60,7 +60,6 @@ def _summary(board: Scoreboard) -> Sheet:
         notes.append("The target has no labels. A source score does not predict the target's.")
     elif unscored := [pair for pair in board.pairs if pair not in board.pairs_with(TARGET)]:
         notes.append(f"The target's means leave out {', '.join(unscored)}, with no labels there.")
-    notes += _about_batches(board)
     notes += about_marks(board)
     where = board.pairs[0] if len(board.pairs) == 1 else f"the mean over {len(board.pairs)} pairs"
     column = 1 + scores.index(TARGET)
@@ -82,7 +81,7 @@ def _by_pair(board: Scoreboard, side: str) -> Sheet:
     }
     if len(board.arms) > len(places):  # The longer side goes down the page.
         rows, bold = [list(row) for row in zip(*rows, strict=True)], {(j, i) for i, j in bold}
-    notes = _about_batches(board) + about_marks(board)
+    notes = about_marks(board)
     title = f"{side.capitalize()} {METRIC_NAMES[board.metric]} by pair"
     return Sheet(title, rows, frozenset(bold), notes)
 
@@ -124,19 +123,6 @@ def _about_cells(board: Scoreboard) -> str:
     if len(board.seeds) == 1:
         return "In percent, from one seed."
     return f"In percent: the mean ± the standard deviation over {len(board.seeds)} seeds."
-
-
-def _about_batches(board: Scoreboard) -> list[str]:
-    unpaired = dict.fromkeys(entry.arm.name() for entry in board.entries if not entry.paired)
-    if not unpaired:
-        return []
-    which = "These runs have unpaired batches"
-    if any(entry.paired for entry in board.entries):
-        which = f"This table mixes paired batches with the unpaired ones of {', '.join(unpaired)}"
-    return [
-        f"{which} (train.paired_batches=false, as in 0.1.0). At one seed, methods drew different "
-        "rows, which can move a score by several points."
-    ]
 
 
 def _cell(spread: Spread | None, runs: Sequence[Entry]) -> str:

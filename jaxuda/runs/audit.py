@@ -1,4 +1,4 @@
-"""Measures a run on a random sample of target rows that someone has labelled. Needs no JAX."""
+"""Measures a run on a random sample of target rows that someone has labelled."""
 
 import dataclasses
 import logging
@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from jaxuda.config.freeze import freeze
+from jaxuda.config.layers import override
 from jaxuda.config.schema import Config
 from jaxuda.config.templates import text_columns
 from jaxuda.data.batches.examples import label_indices
@@ -42,14 +44,20 @@ class _Predictions(NamedTuple):
         return None if self.positive is None else self.labels.index(self.positive)
 
 
-def write_sample(folder: Path, output: Path, rows: int, seed: int, target: Any = None) -> int:
-    """Returns the number of rows written. `target` is the target's table, or where it is now."""
+def write_sample(
+    folder: Path, output: Path, rows: int, seed: int, target: Any = None, changes: Any = None
+) -> int:
+    """Returns the number of rows written.
+
+    `target` is the target's table, or where it is now. `changes` are keys that say how it is read.
+    """
     write, run = by_suffix(output, SHEET_WRITERS), _read_predictions(folder)
     if output.exists():
         raise UsageError(f"{output} exists, and may hold someone's labels. Name a new file.")
-    texts = _target_texts(run, target)
+    texts = _target_texts(run, target, changes or {})
     order = np.random.default_rng(abs(seed)).permutation(len(texts))
-    if not len(order := order[~np.isin(order, [*run.trained])]):
+    order = order[~np.isin(order, [*run.trained])]
+    if not len(order):
         raise UsageError(f"{folder} trained on every row of its target, so none can measure it.")
     if run.trained:
         trained = number_of(len(run.trained), "row", "rows")
@@ -152,7 +160,8 @@ def _read_predictions(folder: Path) -> _Predictions:
     record, metrics = run_files.read_finished(folder), integrity.read_metrics(folder)
     if not (path := folder / run_files.PREDICTIONS).exists():
         raise UsageError(f"{path} does not exist. The run's training command writes it again.")
-    if integrity.has_cut_predictions(folder, _predicted_rows(record.config, metrics)):
+    predicted = metrics["data"].get("test", metrics["data"]["target"])
+    if integrity.has_cut_predictions(folder, predicted["rows"]):
         raise integrity.damaged(path)
     with path.open("rb") as file:
         table = pd.read_csv(file, keep_default_na=False).sort_values("row").filter(regex="^p_")
@@ -162,16 +171,8 @@ def _read_predictions(folder: Path) -> _Predictions:
     return _Predictions(folder, labels, metrics["f1_of"], table.to_numpy(), target, trained)
 
 
-def _predicted_rows(config: Config, metrics: Mapping[str, Any]) -> int:
-    """0.1.0 did not count a benchmark's test rows, but all of them have labels."""
-    data = metrics["data"]
-    if "test" in data or config.data.benchmark not in BENCHMARKS:
-        return data.get("test", data["target"])["rows"]
-    return metrics.get("target", {}).get("rows", 0)
-
-
-def _target_texts(run: _Predictions, given: Any) -> tuple[Text, ...]:
-    config = run_files.read_record(run.folder).config
+def _target_texts(run: _Predictions, given: Any, changes: Any) -> tuple[Text, ...]:
+    config = freeze(override(run_files.read_record(run.folder).config, changes))
     hint = "Give the target as it was in training: with --input, or in Python with target=."
     try:
         texts = _read_target(config, run.labels, given)

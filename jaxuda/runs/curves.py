@@ -12,7 +12,7 @@ from jaxuda.errors import DivergedError
 from jaxuda.evaluation.metrics import classification_scores
 from jaxuda.methods.task import Task
 from jaxuda.system.fingerprint import fingerprint
-from jaxuda.training.stage import Plan, Scoring
+from jaxuda.training.stage import Plan, Scoring, Trained
 
 _METRICS = ("accuracy", "f1", "macro_f1")
 
@@ -66,7 +66,9 @@ def own_curves(summary: dict[str, Any], rows: dict[str, Scoring]) -> dict[str, A
     )
 
 
-def kept_curve(stages: Sequence[dict[str, Any]], fingerprint: str | None) -> dict[str, Any] | None:
+def kept_curve(stages: Sequence[dict[str, Any]], trained: Trained) -> dict[str, Any] | None:
     """Of the stage that trained the run's model, from whose steps a checkpoint may be chosen."""
-    own = [x for x in stages if x["steps"] and fingerprint in (None, x["fingerprint"])]
+    if trained.fitted:
+        return None
+    own = [x for x in stages if x["steps"] and trained.stage in ("", x["fingerprint"])]
     return {"stage": own[-1]["name"], **own[-1]["scores"]} if own and "scores" in own[-1] else None

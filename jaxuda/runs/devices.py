@@ -6,6 +6,8 @@ import re
 from pathlib import Path
 from typing import Any
 
+import jax
+
 from jaxuda.config.freeze import flatten, freeze
 from jaxuda.config.schema import Config
 from jaxuda.errors import UsageError
@@ -26,8 +28,6 @@ def with_dtype(config: Config, device: Any = None) -> Config:
 
 
 def _first_device() -> Any:
-    import jax  # Late: a finished folder needs no JAX.
-
     return jax.local_devices()[0]
 
 

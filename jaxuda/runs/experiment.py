@@ -10,50 +10,47 @@ from jaxuda.config.schema import KEYS, Config, keys_that_change
 from jaxuda.config.sweep import Run, runs_of
 from jaxuda.data.problem import Problem
 from jaxuda.errors import DivergedError, UsageError
+from jaxuda.methods import check_method
 from jaxuda.runs import folders, start_from
-from jaxuda.runs.devices import with_dtype
 from jaxuda.runs.resolve import Experiment
 from jaxuda.runs.sweep_report import check_baseline, has_whole_report, read_board, write_report
-from jaxuda.system import hosts, run_files
+from jaxuda.system import hosts, integrity, run_files
 from jaxuda.system.lock import locked
 from jaxuda.system.run_files import Record
-from jaxuda.system.storage import as_folder, read_json
+from jaxuda.system.storage import as_folder
 
 logger = logging.getLogger(__name__)
 
 
 def run_experiment(experiment: Experiment) -> list[dict[str, Any]]:
     """The metrics of each run, once all have finished."""
-    config, workdir, inputs, choices = experiment._replace(config=with_dtype(experiment.config))
+    config, workdir, inputs, choices, _ = experiment
     runs = runs_of(config, workdir)
     check_options(config)
     problems = [inputs.problem(run.config) for run in runs]
     check_baseline(config)
     with locked(workdir):
         is_new = not hosts.on_first((workdir / run_files.CONFIG).exists)
-        earlier = as_folder(config.start_from) if config.start_from and is_new else None
-        if not (pinned := hosts.on_first(folders.pinned_revisions, earlier or workdir)):
-            from jaxuda.methods import find_method  # Late, as below.
-
-            for run in runs:  # A misspelt method should not wait for a download.
-                find_method(run.config.method)
+        pins = folders.Pins(*hosts.on_first(folders.read_pins, config, workdir))
         # A single run's own record takes the place of the first.
-        records = {workdir: Record(config, "", "", {}, choices)}
+        records = {workdir: Record(config, "", "", {}, choices, {}, pins.vocabulary_only)}
         for run, problem in zip(runs, problems, strict=True):
-            revision = folders.revision_for(run.config, pinned)
-            model = inputs.backbones.find(run.config.model.name, revision)
-            record = folders.record_of(run.config, problem, model)
-            records[run.folder] = record._replace(choices=choices, model_files=model.checksums)
+            if is_new:  # A faulty method should not wait for a download.
+                check_method(run.config.method)
+            model = inputs.backbones.find(run.config.model.name, pins.revision_for(run.config))
+            records[run.folder] = folders.record_of(run.config, problem, model)._replace(
+                choices=choices, model_files=model.checksums, vocabulary_only=pins.vocabulary_only
+            )
         _check_hosts_agree(records.values())
-        if earlier:
+        if is_new and config.start_from:
+            earlier = as_folder(config.start_from)
             hosts.on_first(start_from.check_shares_work, earlier, records.values())
         waiting = [runs[i] for i in hosts.on_first(_unfinished, workdir, records, runs, problems)]
         failures = []
         if waiting:
             for reason in choices["reasons"] if choices else ():
                 logger.info("%s", reason)
-            # Imported late, so that a finished folder answers without loading JAX.
-            from jaxuda.runs.train import train_runs
+            from jaxuda.runs.train import train_runs  # Late: it takes seconds.
 
             failures = train_runs(workdir, waiting, inputs, records)
         else:
@@ -62,7 +59,7 @@ def run_experiment(experiment: Experiment) -> list[dict[str, Any]]:
             hosts.on_first(_report, workdir, config, bool(waiting))
         if failures:
             raise DivergedError(_failed(failures, len(runs), workdir, config))
-        return hosts.on_first(lambda: [read_json(run.folder / run_files.METRICS) for run in runs])
+        return hosts.on_first(lambda: [integrity.read_metrics(run.folder) for run in runs])
 
 
 def _unfinished(

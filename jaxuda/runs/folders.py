@@ -1,22 +1,23 @@
-"""What a run folder holds already, and the guard that keeps it to one experiment. Needs no JAX."""
+"""What a run folder holds already, and the guard that keeps it to one experiment."""
 
 import contextlib
 import dataclasses
 import logging
 from collections.abc import Container, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from jaxuda.config.files import method_checksum
 from jaxuda.config.freeze import flatten, is_method_file
 from jaxuda.config.options import options_of
-from jaxuda.config.schema import Config, keys_that_change
+from jaxuda.config.schema import Config, is_option, keys_that_change
 from jaxuda.config.sweep import Run, runs_of
 from jaxuda.data.problem import TARGET_LABELS, Problem
 from jaxuda.errors import UsageError
+from jaxuda.methods import reads
 from jaxuda.system import integrity, run_files
 from jaxuda.system.run_files import Record
-from jaxuda.system.storage import read_json
+from jaxuda.system.storage import as_folder
 
 logger = logging.getLogger(__name__)
 
@@ -34,7 +35,9 @@ def is_finished(run: Run, problem: Problem) -> bool:
     if path := integrity.model_damage(run.folder):
         logger.warning("%s is missing or damaged, so the run is rebuilt from its stages.", path)
         return False
-    pages = [run_files.PAGE] + [run_files.EMBEDDING_MAP] * run.config.report.embedding_map
+    pages = [run_files.PAGE]
+    if run.config.report.embedding_map:
+        pages.append(run_files.EMBEDDING_MAP)
     if not (run.folder / run_files.PREDICTIONS).exists():
         return False
     if integrity.has_cut_predictions(run.folder, len(problem.target_test)):
@@ -43,25 +46,33 @@ def is_finished(run: Run, problem: Problem) -> bool:
     kept = run.folder / run_files.TARGET_LABELS
     if problem.target_labels and not integrity.json_object(kept, "rows"):
         return False
-    masked = read_json(run.folder / run_files.METRICS).get("masked", {})
+    masked = integrity.read_metrics(run.folder).get("masked", {})
     is_whole = all(integrity.is_whole_page(run.folder / name) for name in pages)
     return is_whole and set(run.config.masking.at_inference) <= set(masked)
 
 
-def pinned_revisions(workdir: Path) -> dict[str, str]:
-    """The revision of each model that a folder has used. The Hub's may have moved on since."""
-    if not (workdir / run_files.CONFIG).exists():
-        return {}
-    pinned: dict[str, str] = {}
-    for run in runs_of(run_files.read_record(workdir).config, workdir):
+class Pins(NamedTuple):
+    """How a folder has read its models. The Hub's revisions may have moved on since."""
+
+    revisions: Mapping[str, str] = {}  # By the model's name.
+    vocabulary_only: bool = False
+
+    def revision_for(self, run: Config) -> str:
+        return run.model.revision or self.revisions.get(run.model.name, "")
+
+
+def read_pins(config: Config, workdir: Path) -> Pins:
+    """Its own or, in a new folder, those of the run that it starts from."""
+    is_new = not (workdir / run_files.CONFIG).exists()
+    folder = as_folder(config.start_from) if is_new and config.start_from else workdir
+    if not (folder / run_files.CONFIG).exists():
+        return Pins()
+    record, revisions = run_files.read_record(folder), {}
+    for run in runs_of(record.config, folder):
         model = run.config.model.name
-        if model not in pinned and (run.folder / run_files.CONFIG).exists():
-            pinned[model] = run_files.read_record(run.folder).model_revision
-    return pinned
-
-
-def revision_for(config: Config, pinned: Mapping[str, str]) -> str:
-    return config.model.revision or pinned.get(config.model.name, "")
+        if model not in revisions and (run.folder / run_files.CONFIG).exists():
+            revisions[model] = run_files.read_record(run.folder).model_revision
+    return Pins(revisions, record.vocabulary_only)
 
 
 def record_of(config: Config, problem: Problem, model: Any) -> Record:
@@ -100,7 +111,9 @@ def _check_free_for(folder: Path, record: Record) -> None:
 
 
 def keys_but(config: Config, ignored: Container[str]) -> dict[str, Any]:
-    return {key: value for key, value in flatten(config).items() if key not in ignored}
+    """Of a run, only those that it reads."""
+    keys = {key: value for key, value in flatten(config).items() if key not in ignored}
+    return {key: value for key, value in keys.items() if config.is_sweep or reads(config, key)}
 
 
 def _differences(before: Record, now: Record) -> Iterator[str]:
@@ -110,13 +123,14 @@ def _differences(before: Record, now: Record) -> Iterator[str]:
     if now.config.is_sweep:  # Each run's own folder guards the rest.
         renamed = _successors(before.config, now.config)
         if dropped := sorted(old for old, new in renamed.items() if new is None):
-            more = f" and {len(dropped) - 5} more" * (len(dropped) > 5)
+            more = f" and {len(dropped) - 5} more" if len(dropped) > 5 else ""
             yield f"sweep: it may grow, but no longer has {', '.join(dropped[:5])}{more}"
         return
     ignored = _FREE | keys_that_change("by content")
     old, new = (keys_but(config, ignored) for config in _comparable(before.config, now.config))
     for key in new | old:
-        if new.get(key) != old.get(key):
+        is_shared = is_option(key) or (key in old and key in new)
+        if is_shared and new.get(key) != old.get(key):
             yield f"{key}: was {old.get(key)!r}, is now {new.get(key)!r}"
     if before.model_revision != now.model_revision:
         yield (

@@ -14,17 +14,17 @@ from jaxuda.data.problem import Problem
 from jaxuda.data.text.codecs import Codec
 from jaxuda.data.text.word_ranking import Ranking, ranking
 from jaxuda.errors import UsageError
-from jaxuda.methods import find_method, plan_for
+from jaxuda.methods import check_method, entry_of, plan_for
 from jaxuda.methods.task import Task
+from jaxuda.methods.upper_bounds import labelled_target
 from jaxuda.models.assembly import build_classifier
 from jaxuda.models.backbone import Backbone, backbone_key
 from jaxuda.reports.embedding_map import check_installed
 from jaxuda.runs.curves import scored, scorings
 from jaxuda.runs.folders import is_trained
 from jaxuda.runs.inputs import Inputs
-from jaxuda.runs.upper_bounds import UPPER_BOUNDS, labelled_target
 from jaxuda.system import hosts
-from jaxuda.training.engine import Rounds
+from jaxuda.training.rounds import Rounds
 from jaxuda.training.stage import Scoring
 
 
@@ -59,7 +59,7 @@ def plan_groups(
     """
     alike: dict[Hashable, list[Run]] = defaultdict(list)
     for run in runs:
-        find_method(run.config.method)
+        check_method(run.config.method)
         if run.config.report.embedding_map and not dry_run:
             check_installed()
         alike[backbone_key(run.config.model)].append(run)
@@ -84,18 +84,28 @@ def _group(
     owners, trained = [], []
     for run in runs:
         config, problem = run.config, inputs.problem(run.config)
-        form = problem.labels, len(problem.columns) > 1
-        model, codec = build_classifier(backbone, config, *form, platform)
+        labels, has_pairs = problem.labels, len(problem.columns) > 1
+        model, codec = build_classifier(backbone, config, labels, has_pairs, platform)
         # Tokens and streams are shared by the runs that hold one and the same codec.
         reading = type(codec), repr(config.prompt), codec.frame, codec.max_length
-        codec = codecs.setdefault((*reading, form), codec)
+        codec = codecs.setdefault((*reading, labels, has_pairs), codec)
         codec.keep(problem.texts)
         positive = problem.positive_label(config.data.positive_label)
         index = None if positive is None else codec.labels.index(positive)
-        if config.method in UPPER_BOUNDS:
-            problem = UPPER_BOUNDS[config.method](problem)
-        given = problem.sources, problem.target_texts, codec, model, config, index
-        whole = Task(*given, problem.source_tests, built=built, emits_sentinels=emits_sentinels)
+        upper_bound = entry_of(config.method).upper_bound
+        if upper_bound:
+            problem = upper_bound(problem)
+        whole = Task(
+            problem.sources,
+            problem.target_texts,
+            codec,
+            model,
+            config,
+            positive=index,
+            held_out=problem.source_tests,
+            built=built,
+            emits_sentinels=emits_sentinels,
+        )
         tasks = _tasks_for(whole, problem)
         labelled = pool([source for task in tasks for source in task.sources])
         rankings = {str(words): ranking(words, labelled) for words in config.masking.at_inference}
@@ -126,7 +136,8 @@ def _tasks_for(whole: Task, problem: Problem) -> list[Task]:
     config = whole.config
     if not config.data.best_source:
         return [_few_shot(whole)]
-    if find_method(config.method).several_sources or config.method in UPPER_BOUNDS:
+    method = entry_of(config.method)
+    if method.several_sources or method.upper_bound:
         raise UsageError(f"data.best_source trains on one source, which {config.method} cannot.")
     labelled_target(problem, "data.best_source")
     return [

@@ -17,18 +17,18 @@ from jaxuda.evaluation.calibration import fit_temperature, probabilities
 from jaxuda.evaluation.drift import describe_drift, drift, median_mix
 from jaxuda.evaluation.metrics import classification_scores, is_near_chance, ranking_scores
 from jaxuda.evaluation.predictions import WRITERS, predictions_table
+from jaxuda.methods import is_upper_bound
 from jaxuda.models.backbone import Backbone
 from jaxuda.reports.embedding_map import Points, draw_map, lay_out
 from jaxuda.reports.plots import as_png
 from jaxuda.reports.run_page import run_page
 from jaxuda.runs.curves import kept_curve, own_curves
 from jaxuda.runs.plan import RunPlan
-from jaxuda.runs.upper_bounds import is_upper_bound
 from jaxuda.system import hosts, integrity, run_files
 from jaxuda.system.run_files import Record
 from jaxuda.system.storage import write_json, write_whole, writing
 from jaxuda.trained.predictor import Predictor, predictor_in
-from jaxuda.training.engine import Finished
+from jaxuda.training.rounds import Finished
 
 logger = logging.getLogger(__name__)
 
@@ -118,7 +118,7 @@ def finish(
         **({"earlier_mix": earlier} if earlier else {}),
         **({"drift": drifted} if drifted else {}),
         **({"masked": masked} if masked else {}),
-        **({"curve": curve} if (curve := kept_curve(each[best], done[best].trained.stage)) else {}),
+        **({"curve": curve} if (curve := kept_curve(each[best], done[best].trained)) else {}),
         **(details := done[best].trained.details),
         "calibration": {"temperature": predictor.temperature, "rows": len(truth)}
         | details.get("calibration", {}),

@@ -1,24 +1,24 @@
-"""Gathers the runs of folders, finished or not, into tables and plots. Needs no JAX."""
+"""Gathers the runs of folders, finished or not, into tables and plots."""
 
-import dataclasses
 import logging
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from jaxuda.config.freeze import flatten, freeze, override
-from jaxuda.config.schema import KEYS, OPTIONS, Config, keys_that_change
+from jaxuda.config.freeze import flatten, freeze
+from jaxuda.config.layers import override
+from jaxuda.config.migration import has_unlisted_report
+from jaxuda.config.schema import OPTIONS, Config, keys_that_change
 from jaxuda.config.sweep import Run, label, runs_of
 from jaxuda.data.problem import TARGET_LABELS
 from jaxuda.errors import number_of
+from jaxuda.methods import entry_of, is_upper_bound, reads
 from jaxuda.reports import tables
 from jaxuda.reports.markup import as_csv, as_latex, as_markdown
 from jaxuda.reports.plots import figures
 from jaxuda.reports.scoreboard import SOURCE, TARGET, Arm, Entry, Scoreboard
 from jaxuda.reports.selection import selection_records
-from jaxuda.runs.resolve import reads
-from jaxuda.runs.upper_bounds import is_upper_bound
 from jaxuda.system import integrity, run_files
 from jaxuda.system.storage import write_json, write_whole
 
@@ -86,10 +86,8 @@ def write_report(board: Scoreboard, folder: Path) -> None:
 def has_whole_report(workdir: Path) -> bool:
     """Of all its runs, with no file missing or cut short."""
     folder = workdir / run_files.REPORT
-    if not (folder / _CONTENTS).exists():  # As 0.1.0 left it.
-        return all(
-            (folder / name).exists() for name in ("table.md", "table.tex", "table.csv", "runs.csv")
-        )
+    if not (folder / _CONTENTS).exists():
+        return has_unlisted_report(folder)
     found = integrity.json_object(folder / _CONTENTS, "sizes", "whole", "entries")
     if not found or not found["whole"] or found["entries"] != len(read_board(workdir).entries):
         return False
@@ -114,9 +112,7 @@ def _read(run: Run, sweep: Config) -> _Found:
     found = found._replace(labelled=labelled)
     if not (run.folder / run_files.METRICS).exists():
         return found
-    # As it ran: a folder may be gathered from runs of several releases.
-    run = run._replace(config=dataclasses.replace(run.config, train=record.config.train))
-    return found._replace(run=run, status="finished", metrics=integrity.read_metrics(run.folder))
+    return found._replace(status="finished", metrics=integrity.read_metrics(run.folder))
 
 
 def _with_distinct_pairs(folders: Sequence[Sequence[_Found]]) -> Iterator[_Found]:
@@ -136,7 +132,7 @@ def _with_distinct_pairs(folders: Sequence[Sequence[_Found]]) -> Iterator[_Found
 
 def _with_settings(found: Iterator[_Found]) -> list[_Found]:
     """A key in which the runs of one method differ counts as swept, whatever folder each is in."""
-    runs = [(one, flatten(one.run.config) | dict(one.versions)) for one in found]
+    runs = [(one, one.run.swept | flatten(one.run.config) | dict(one.versions)) for one in found]
     defaults: dict[str, dict[str, Any]] = defaultdict(dict)
     for one, keys in runs:  # Only a finished run shows its method's defaults.
         defaults[one.run.variant] |= {
@@ -153,7 +149,7 @@ def _with_settings(found: Iterator[_Found]) -> list[_Found]:
     for one, keys in runs:
         swept[one.run.variant] |= one.run.swept.keys()
         for key in keys.keys() - _NO_SETTINGS - set(one.chosen):
-            if key not in KEYS or reads(one.run.config, key):
+            if reads(one.run.config, key):
                 values[one.run.variant][key].add(_shown(keys[key]))
     for variant, own in values.items():
         swept[variant] |= {key for key, seen in own.items() if len(seen) > 1}
@@ -177,14 +173,14 @@ def _shown(value: Any) -> str:
 
 def _board(config: Config, found: Sequence[_Found], with_folders: bool = False) -> Scoreboard:
     entries = [
-        entry._replace(folder=str(one.run.folder) * with_folders)
+        entry._replace(folder=str(one.run.folder) if with_folders else "")
         for one in found
         for entry in _entries(one, config.report.metric)
     ]
     plain = [
         one.run.variant
         for one in found
-        if one.run.config.method == "source_only" and not is_upper_bound(one.run.config)
+        if entry_of(one.run.config.method).is_baseline and not is_upper_bound(one.run.config)
     ]
     first, report = entries[0].arm, config.report
     usual = first.variant if any(e.arm.variant != first.variant for e in entries) else first.name()
@@ -199,8 +195,9 @@ def _entries(one: _Found, metric: str) -> Iterator[Entry]:
     fixed = tuple(
         (key, label(flat[key])) for key in one.fixed if key in flat.keys() - run.swept.keys()
     )
-    named = "cepc.recipe" in run.swept or config.cepc.title in run.variant.split()
-    recipe = config.cepc.title if config.method == "cepc" and not named else ""
+    recipe = entry_of(config.method).recipe(config)
+    if "cepc.recipe" in run.swept or recipe in run.variant.split():  # The line names it already.
+        recipe = ""
     labelled = one.labelled or bool(config.data.target_labels)
     for words in ("", *config.masking.at_inference):
         found = metrics.get("masked", {}).get(words, {}) if words else metrics
@@ -215,5 +212,4 @@ def _entries(one: _Found, metric: str) -> Iterator[Entry]:
         for side in (SOURCE, TARGET):
             for point in found.get("curve", {}).get(side, ()):
                 curve.setdefault(point["step"], {})[side] = 100 * point[metric]
-        about = positive or None, config.train.paired_batches, curve
-        yield Entry(arm, run.pair, config.seed, one.status, percent, *about)
+        yield Entry(arm, run.pair, config.seed, one.status, percent, positive or None, curve)

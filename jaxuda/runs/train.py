@@ -1,7 +1,6 @@
 """Trains the unfinished runs of a folder, one backbone after another."""
 
 import functools
-import importlib
 import logging
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -18,17 +17,16 @@ from jaxuda.models.backbone import Backbone, abstract_backbone
 from jaxuda.runs.defaults.duration import log_expected_time
 from jaxuda.runs.devices import check_not_on_cpu_by_accident, warn_of_slow_dtype
 from jaxuda.runs.inputs import Inputs
-from jaxuda.runs.plan import Group, RunPlan, plan_groups
+from jaxuda.runs.plan import Group, plan_groups
 from jaxuda.runs.score import complete, finish
 from jaxuda.runs.start_from import earlier_stages
 from jaxuda.system import hosts, run_files
 from jaxuda.system.run_files import Record
 from jaxuda.system.storage import write_json
-from jaxuda.system.workers import Workers
-from jaxuda.training.engine import Engine, Finished
+from jaxuda.training.engine import Engine
+from jaxuda.training.rounds import Finished
 from jaxuda.training.sentinels import emits_sentinels
-from jaxuda.training.sharding import job_mesh, worker_count
-from jaxuda.training.sizing import scoring_memory
+from jaxuda.training.sharding import job_mesh
 
 logger = logging.getLogger(__name__)
 
@@ -44,14 +42,16 @@ def train_runs(
     warn_of_slow_dtype(config, workdir, device)
 
     def backbone_of(run: Run) -> Backbone:
-        files = inputs.backbones.find(run.config.model.name, records[run.folder].model_revision)
-        return abstract_backbone(files, run.config.model, device.platform)
+        record = records[run.folder]
+        files = inputs.backbones.find(run.config.model.name, record.model_revision)
+        return abstract_backbone(files, run.config.model, device.platform, record.vocabulary_only)
 
     def emits(backbone: Backbone) -> bool:
         files = inputs.backbones.find(backbone.name, backbone.revision)
         return emits_sentinels(inputs.backbones.load(backbone, files, mesh), mesh)
 
-    groups, failures = plan_groups(runs, inputs, backbone_of, device.platform, False, emits), []
+    groups = plan_groups(runs, inputs, backbone_of, device.platform, emits_sentinels=emits)
+    failures = []
     for group in groups:
         name = (group.owners[0][0] if group.owners else group.trained[0]).run.config.model.name
         files = inputs.backbones.find(name, group.backbone.revision)
@@ -81,33 +81,20 @@ def _train_group(
     records: Mapping[Path, Record],
 ) -> list[str]:
     config = records[workdir].config
-    workers = Workers(worker_count(config.mesh, mesh))
-    engine = Engine(workdir, backbone, config.mesh, config.train, workers, earlier_stages(config))
+    engine = Engine(workdir, backbone, config.mesh, config.train, earlier_stages(config))
     finished: dict[Path, dict[int, Finished]] = defaultdict(dict)
     failures: dict[Path, str] = {}
-
-    def score(planned: RunPlan, done: list[Finished]) -> None:
+    for plan, outcome in group.rounds.follow(engine.run):
+        planned, index = group.owners[plan]
         folder = planned.run.folder
-        with workers.memory(scoring_memory([one.trained.params for one in done])):
+        if isinstance(outcome, DivergedError):
+            failures[folder] = str(outcome)
+            hosts.on_first(write_json, folder / run_files.FAILURE, {"cause": str(outcome)})
+            continue
+        finished[folder][index] = outcome
+        if len(finished[folder]) == len(planned.tasks):
+            done = [finished[folder].pop(index) for index in range(len(planned.tasks))]
             finish(planned, done, backbone, mesh, records[folder], surveys[folder])
-
-    with workers.working():
-        for plan, outcome in group.rounds.follow(engine.run):
-            planned, index = group.owners[plan]
-            folder = planned.run.folder
-            if isinstance(outcome, DivergedError):
-                failures[folder] = str(outcome)
-                hosts.on_first(write_json, folder / run_files.FAILURE, {"cause": str(outcome)})
-                continue
-            finished[folder][index] = outcome
-            if len(finished[folder]) == len(planned.tasks):
-                done = [finished[folder].pop(index) for index in range(len(planned.tasks))]
-                if config.is_sweep and not planned.run.config.report.embedding_map:
-                    # Plans import it late too, and two threads' first imports can deadlock.
-                    importlib.import_module("sklearn.metrics")
-                    workers.submit(score, planned, done)
-                else:  # UMAP's own threads do not bear a second caller.
-                    score(planned, done)
     return list(failures.values())
 
 
@@ -118,7 +105,8 @@ def _survey(group: Group, inputs: Inputs) -> dict[Path, dict[str, Any]]:
     surveys = {}
     for planned, _ in group.owners:
         codec, problem = planned.tasks[0].codec, inputs.problem(planned.run.config)
-        if (key := (id(problem), codec)) not in known:
+        key = id(problem), codec
+        if key not in known:
             known[key] = found = survey(problem, codec)
             for one in found["sources"]:
                 say(logging.INFO, "Rows by label in %s: %s", one["name"], str(one["labels"]))

@@ -1,4 +1,4 @@
-"""Names a value by its content and its declared identity, alike in every process and release."""
+"""Names a value by its content and its declared identity, alike in every process."""
 
 import dataclasses
 import hashlib
@@ -7,6 +7,8 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 import numpy as np
+
+from jaxuda.config.migration import former_descriptions
 
 T = TypeVar("T")
 
@@ -17,25 +19,29 @@ NO_EFFECT = {"fingerprint": False}
 def identity(name: str, version: int = 1) -> Callable[[T], T]:
     """Declares what a loss or a dataclass is called in fingerprints, wherever its code moves.
 
-    Never change a name: those of 0.1.0 are the Python names that it hashed. Raise the version when
-    the same stage would give another result. Stored stages that used it then train again.
+    Never change a name. Raise the version when the same stage would give another result: stored
+    stages that used it then train again. A new field needs a line in config/migration.py.
     """
 
     def declare(value: T) -> T:
-        value.__identity__ = name + f" v{version}" * (version > 1)  # type: ignore[attr-defined]
+        value.__identity__ = f"{name} v{version}" if version > 1 else name  # type: ignore[attr-defined]
         return value
 
     return declare
 
 
-def added_field(default: Any, released: Any) -> Any:
-    """A field that 0.1.0 lacked. At `released`, which behaves as 0.1.0 did, it is left out."""
-    return dataclasses.field(default=default, metadata={"released": released})
-
-
 def fingerprint(*values: Any) -> str:
     """Leaves out the fields of a dataclass that are marked `compare=False` or `NO_EFFECT`."""
-    return hashlib.sha256(json.dumps(_describe(values), sort_keys=True).encode()).hexdigest()[:20]
+    return _digest(_describe(values))
+
+
+def former_fingerprints(*values: Any) -> list[str]:
+    """Those under which an earlier release would have stored the same values."""
+    return [_digest(one) for one in former_descriptions(_describe(values))]
+
+
+def _digest(description: Any) -> str:
+    return hashlib.sha256(json.dumps(description, sort_keys=True).encode()).hexdigest()[:20]
 
 
 def _describe(value: Any) -> Any:
@@ -53,7 +59,10 @@ def _describe(value: Any) -> Any:
     if isinstance(value, Mapping):
         return {key: _describe(item) for key, item in value.items()}
     if dataclasses.is_dataclass(value):
-        fields = {f.name: getattr(value, f.name) for f in _deciding_fields(value)}
+        deciding = (
+            f for f in dataclasses.fields(value) if f.metadata.get("fingerprint", f.compare)
+        )
+        fields = {f.name: getattr(value, f.name) for f in deciding}
         return [getattr(value, "__identity__", type(value).__name__), _describe(fields)]
     name = getattr(value, "__qualname__", "<unnamed>")
     if not callable(value) or "<" in name:
@@ -63,12 +72,3 @@ def _describe(value: Any) -> Any:
         )
     # A user's loss declares nothing. Its module is named by the checksum of its file.
     return getattr(value, "__identity__", f"{value.__module__}.{name}")
-
-
-def _deciding_fields(value: Any) -> list[dataclasses.Field[Any]]:
-    return [
-        f
-        for f in dataclasses.fields(value)
-        if f.metadata.get("fingerprint", f.compare)
-        and not ("released" in f.metadata and getattr(value, f.name) == f.metadata["released"])
-    ]

@@ -1,5 +1,6 @@
 """Tells a run folder's whole files from those that are cut short or damaged. Needs no JAX."""
 
+import contextlib
 import functools
 import json
 import logging
@@ -8,6 +9,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import safetensors
+
+from jaxuda.config.migration import upgraded_metrics
 from jaxuda.errors import UsageError
 from jaxuda.system import run_files
 from jaxuda.system.storage import is_remote
@@ -39,28 +43,25 @@ def json_object(path: Path, *keys: str) -> dict[str, Any] | None:
 
 
 def read_metrics(folder: Path) -> dict[str, Any]:
-    if (found := json_object(folder / run_files.METRICS)) is None:
+    metrics = json_object(folder / run_files.METRICS)
+    if metrics is None:
         raise damaged(folder / run_files.METRICS)
-    return found
+    return upgraded_metrics(metrics, run_files.read_record(folder).config.data.benchmark)
 
 
 def has_whole_arrays(path: Path, checksums: Mapping[str, int]) -> bool:
-    """0.1.0 kept no checksum, but a safetensors file's header says how long it is."""
+    """By its checksum or, without one, by the length that its header gives."""
     if not path.exists() or is_remote(path):  # A bucket checks its own objects.
         return path.exists()
+    if path.name not in checksums:
+        with contextlib.suppress(safetensors.SafetensorError), safetensors.safe_open(path, "np"):
+            return True
+        return False
+    found = 0
     with path.open("rb") as file:
-        if path.name in checksums:
-            found = 0
-            while block := file.read(_BLOCK):
-                found = zlib.crc32(block, found)
-            return found == checksums[path.name]
-        length, size = int.from_bytes(file.read(8), "little"), path.stat().st_size
-        try:
-            header = json.loads(file.read(min(length, size)))
-        except ValueError:
-            return False
-    ends = (one["data_offsets"][1] for one in header.values() if "data_offsets" in one)
-    return size == 8 + length + max(ends, default=0)
+        while block := file.read(_BLOCK):
+            found = zlib.crc32(block, found)
+    return found == checksums[path.name]
 
 
 def model_damage(folder: Path) -> Path | None:

@@ -2,7 +2,6 @@
 
 import contextlib
 import datetime
-import threading
 import time
 from collections.abc import Callable, Iterator
 
@@ -12,42 +11,9 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 from jaxuda.system import hosts
 
 _SECONDS_BETWEEN_LINES = 15
+_STATUS = "{task.fields[status]}"
 
 Show = Callable[[int, str], None]
-
-
-class _Bars:
-    """A terminal has room for one live display, which stages that train at once share."""
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._shown: Progress | None = None
-
-    @contextlib.contextmanager
-    def adding(self, console: Console, title: str, done: int, total: int) -> Iterator[Show]:
-        with self._lock:
-            if self._shown is None:
-                texts = "{task.description}", "{task.fields[text]}"
-                name, status = (TextColumn(text, markup=False) for text in texts)
-                columns = name, BarColumn(24), MofNCompleteColumn(), status
-                self._shown = Progress(*columns, console=console, redirect_stdout=False)
-                self._shown.start()
-            bars = self._shown
-            own = bars.add_task(title, total=total, completed=done, text="compiling")
-        try:
-            yield lambda done, status: bars.update(own, completed=done, text=status)
-        finally:
-            with self._lock:
-                if len(bars.tasks) == 1:
-                    bars.stop()
-                    self._shown = None
-                else:  # Its last state stays above the others.
-                    last = bars.make_tasks_table(task for task in bars.tasks if task.id == own)
-                    bars.remove_task(own)
-                    bars.console.print(last)
-
-
-_BARS = _Bars()
 
 
 @contextlib.contextmanager
@@ -57,8 +23,11 @@ def progress_bar(title: str, done: int, total: int, visible: bool) -> Iterator[S
     if not (visible and hosts.is_first()):
         yield lambda done, status: None
     elif console.is_interactive or console.is_jupyter:
-        with _BARS.adding(console, title, done, total) as show:
-            yield show
+        name, status = (TextColumn(x, markup=False) for x in ("{task.description}", _STATUS))
+        columns = name, BarColumn(24), MofNCompleteColumn(), status
+        with Progress(*columns, console=console, redirect_stdout=False) as bar:
+            task = bar.add_task(title, total=total, completed=done, status="compiling")
+            yield lambda done, status: bar.update(task, completed=done, status=status)
     else:
         printed = -float("inf")
 

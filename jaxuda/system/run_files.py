@@ -7,12 +7,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, TypedDict
 
-from jaxuda.config.freeze import flatten, freeze
-from jaxuda.config.schema import ADDED_KEYS, Config
+from jaxuda.config.freeze import freeze
+from jaxuda.config.migration import FORMAT_VERSION, upgraded_record
+from jaxuda.config.schema import Config
 from jaxuda.errors import UsageError
 from jaxuda.system.storage import read_json, write_json
-
-FORMAT_VERSION = 1
 
 CONFIG = "config.json"
 METRICS = "metrics.json"  # Written last: it marks the run as finished.
@@ -48,6 +47,7 @@ class Record(NamedTuple):
     checksums: dict[str, str]
     choices: Choices | None = None
     model_files: Mapping[str, str] = {}  # Their checksums, by name.
+    vocabulary_only: bool = False  # Whether the model's tokenizer is read without its settings.
 
 
 def write_record(folder: Path, record: Record) -> None:
@@ -55,12 +55,16 @@ def write_record(folder: Path, record: Record) -> None:
     versions |= {name: _version(name) for name in (*_LIBRARIES, *_READERS)}
     if (folder / METRICS).exists() and (folder / CONFIG).exists():  # Those that trained it.
         versions = read_json(folder / CONFIG)["versions"]
-    model = {"name": record.model_name, "revision": record.model_revision}
     content = {
         "format_version": FORMAT_VERSION,
         "config": dataclasses.asdict(record.config),
         "choices": record.choices,
-        "model": model | {"files": record.model_files},
+        "model": {
+            "name": record.model_name,
+            "revision": record.model_revision,
+            "files": record.model_files,
+            "vocabulary_only": record.vocabulary_only,
+        },
         "data_checksums": record.checksums,
         "versions": versions,
     }
@@ -84,16 +88,17 @@ def read_record(folder: Path) -> Record:
             f"{FORMAT_VERSION}. Upgrade jaxuda."
         )
     try:
-        name, revision, files = (content["model"][key] for key in ("name", "revision", "files"))
-        keys = ADDED_KEYS | flatten(content["config"])
-        try:
-            freeze({"data.encoding": keys.get("data.encoding", "")})
-        except UsageError:  # 0.1.0 took any name, if no file needed it.
-            keys["data.encoding"] = ""
-        config = freeze(keys)
-        checksums = content["data_checksums"]
-        return Record(config, name, revision, checksums, content["choices"], files)
-    except (KeyError, TypeError, UsageError) as error:
+        content = upgraded_record(content)
+        return Record(
+            config=freeze(content["config"]),
+            model_name=content["model"]["name"],
+            model_revision=content["model"]["revision"],
+            checksums=content["data_checksums"],
+            choices=content["choices"],
+            model_files=content["model"]["files"],
+            vocabulary_only=content["model"]["vocabulary_only"],
+        )
+    except (AttributeError, KeyError, TypeError, UsageError) as error:
         raise UsageError(f"{folder / CONFIG} is damaged: {error}. {_remedy(folder)}") from error
 
 

@@ -13,7 +13,9 @@ import numpy as np
 import pandas as pd
 from jax.sharding import Mesh
 
-from jaxuda.config.freeze import flatten, freeze, override
+from jaxuda.config.freeze import flatten, freeze
+from jaxuda.config.layers import override
+from jaxuda.config.migration import upgraded_description
 from jaxuda.config.schema import Config, PromptConfig
 from jaxuda.config.templates import COLUMN_KEYS
 from jaxuda.data.domains import Text, joined
@@ -82,7 +84,7 @@ class Predictor:
         size = max(1, _SCORES_AT_ONCE // len(self.labels))
         for start in range(0, len(texts), size):
             some = texts[start : start + size]
-            inputs, title = codec.inputs(some), "predicting" * progress
+            inputs, title = codec.inputs(some), "predicting" if progress else ""
             examples = codec.unlabelled(some, tokens=inputs.tokens)
             parts.append(infer(*model, examples, self.mesh, title, keep_features=vectors))
             shortened += int(inputs.counts[:, 0].sum())
@@ -107,13 +109,14 @@ class Predictor:
             yield kept.beside(predictions_table(found, self.labels, threshold, done), part)
             done += len(found)
             if done >= told + _ROWS_AT_ONCE:
-                logger.info("Predicted %d rows.", told := done)
+                logger.info("Predicted %d rows.", done)
+                told = done
         if done > told or not done:
             logger.info("Predicted %s.", number_of(done, "row", "rows"))
 
     def _reading(self, columns: Sequence[str], changes: Mapping[str, str]) -> ReadOptions:
-        """A model of 0.1.0 loses no rows of a new input either."""
-        keys = {"data.detect_format": True, **changes}
+        """How a new input is laid out has nothing to do with the lines of a training file."""
+        keys = {"data.one_text_per_line": False, **changes}
         return read_options(freeze(override(self.record.config, keys)).data, columns)
 
     def _predict(
@@ -173,34 +176,36 @@ def read_predictor(
         raise integrity.damaged(path)
     files, mesh = _find_backbone(record, model, backbones), local_mesh(record.config.mesh)
     options = dataclasses.replace(record.config.model, pooling=POOLER)  # The run has its own.
-    abstract = abstract_backbone(files, options, mesh.devices.flat[0].platform)
+    abstract = abstract_backbone(files, options, jax.default_backend(), record.vocabulary_only)
     backbone = backbones.load(abstract, files, mesh)
     return predictor_in(folder, backbone, mesh, record._replace(model_name=backbone.name))
 
 
 def predictor_in(folder: Path, backbone: Backbone, mesh: Mesh, record: Record) -> Predictor:
-    described, options = read_json(folder / DESCRIPTION), record.config.model
+    options = record.config.model
+    described = upgraded_description(read_json(folder / DESCRIPTION), options.head)
     if options.attention == "fused":  # This device may be of another kind.
         options = dataclasses.replace(options, attention="auto")
     prompt, platform = PromptConfig(**described.get("prompt", {})), jax.default_backend()
     kind: Any = "prompt" if "prompt" in described else "head"
     options = dataclasses.replace(options, classifier=kind, keep_head=False)
     config = dataclasses.replace(record.config, model=options, prompt=prompt)
-    frame = stored_frame(described) if "frame" in described else None  # 0.1.0 wrote none.
+    frame = stored_frame(described) if described["frame"] else None
     model, codec = build_classifier(backbone, config, described["labels"], False, platform, frame)
     params = load_params(folder / PARAMS)
     if isinstance(model, HeadModel):
         heads = described["ensemble"]
         ensemble = Ensemble(tuple(heads["encoders"]), tuple(heads["weights"]), heads["majority"])
-        form = {"pooling": stored_pooling(described), "head": described.get("head", model.head)}
-        model = dataclasses.replace(model, ensemble=ensemble, **form)
+        model = dataclasses.replace(
+            model, ensemble=ensemble, pooling=stored_pooling(described), head=described["head"]
+        )
     # A missing vector would count as untrained, and give wrong answers without a word.
     if jax.tree.map(np.shape, params) != jax.tree.map(np.shape, model.init(backbone.frozen, 0)):
         raise UsageError(f"The parameters in {folder / PARAMS} do not fit {backbone.name}.")
     trained = Trained(model, params, offsets=tuple(described["offsets"]))
-    reading = tuple(described["columns"]), described["temperature"]
-    metrics = read_json(folder / run_files.METRICS)
-    return Predictor(backbone, mesh, record, codec, trained, *reading, metrics)
+    columns, temperature = tuple(described["columns"]), described["temperature"]
+    metrics = integrity.read_metrics(folder)
+    return Predictor(backbone, mesh, record, codec, trained, columns, temperature, metrics)
 
 
 def _renamed(columns: Sequence[str], config: Config, changes: Mapping[str, str]) -> list[str]:
@@ -217,8 +222,8 @@ def _renamed(columns: Sequence[str], config: Config, changes: Mapping[str, str])
 def _find_backbone(record: Record, moved_to: str | None, backbones: Backbones) -> Pretrained:
     """The very files that the run was trained on. A copy of a Hub model will do."""
     hint = "If it has moved, say where it is with --model, or with jaxuda.load(..., model=)."
-    if record.config.model.tokenizer == "json" and not (moved_to or is_folder(record.model_name)):
-        # A run of 0.1.0 reads no file that it did not download, so it waits for no network.
+    if record.vocabulary_only and not (moved_to or is_folder(record.model_name)):
+        # It reads no file that training did not download, so it need not wait for a network.
         with contextlib.suppress(UsageError):
             return find_pretrained(record.model_name, record.model_revision, download=False)
     try:

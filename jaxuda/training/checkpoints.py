@@ -8,7 +8,6 @@ import errno
 import glob
 import operator
 import os
-import threading
 import traceback
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -19,7 +18,7 @@ import numpy as np
 import orbax.checkpoint as ocp
 
 from jaxuda.errors import UsageError
-from jaxuda.system import hosts, integrity, workers
+from jaxuda.system import hosts, integrity
 from jaxuda.system.fingerprint import fingerprint
 from jaxuda.system.storage import is_remote, read_json, remove_tree, write_json
 from jaxuda.training.sharding import put_stacked
@@ -29,8 +28,6 @@ from jaxuda.training.used_tokens import with_table_size
 
 TABLE_SIZE = "table_size"  # A key of the notes: the embedding rows that the stack trains.
 _MEMBERS = "stages.json"
-# Orbax numbers its operations for the whole process, so workers take turns with it.
-_TURN = threading.RLock()
 
 
 class Restored(NamedTuple):
@@ -42,18 +39,17 @@ class Restored(NamedTuple):
 def started_stacks(root: Path) -> list[list[str]]:
     """The fingerprints of each stack that has a whole checkpoint under `root`, smallest first."""
     found = []
-    with _TURN:
-        for folder in sorted(root.glob("*")):
-            if not (folder.is_dir() and ocp.utils.checkpoint_steps(folder)):
-                continue
-            try:
-                members = read_json(folder / _MEMBERS)
-            except UsageError:
-                members = None
-            if isinstance(members, list) and fingerprint(members) == folder.name:
-                found.append(members)
-            else:
-                integrity.warn_once(folder / _MEMBERS, "its stages may start again")
+    for folder in sorted(root.glob("*")):
+        if not (folder.is_dir() and ocp.utils.checkpoint_steps(folder)):
+            continue
+        try:
+            members = read_json(folder / _MEMBERS)
+        except UsageError:
+            members = None
+        if isinstance(members, list) and fingerprint(members) == folder.name:
+            found.append(members)
+        else:
+            integrity.warn_once(folder / _MEMBERS, "its stages may start again")
     return sorted(found, key=len)
 
 
@@ -61,8 +57,7 @@ def started_stacks(root: Path) -> list[list[str]]:
 def _writing(folder: Path) -> Iterator[None]:
     """Orbax and TensorStore raise many kinds, and some only at the next save."""
     try:
-        with _TURN:
-            yield
+        yield
     except jax.errors.JaxRuntimeError:  # The devices' or another host's, and not the files'.
         raise
     except Exception as error:
@@ -82,8 +77,7 @@ def _stack_folder(root: Path, members: Sequence[str]) -> Path:
 
 
 def discard(root: Path, members: Sequence[str]) -> None:
-    with _TURN:
-        remove_tree(_stack_folder(root, members))
+    remove_tree(_stack_folder(root, members))
 
 
 class Checkpoints:
@@ -91,8 +85,8 @@ class Checkpoints:
 
     def __init__(self, root: Path, members: Sequence[str]) -> None:
         self._folder = folder = _stack_folder(root, members)
-        self._runs = len(members)
-        hosts.on_first(write_json, folder / _MEMBERS, list(members))
+        self._members = list(members)
+        hosts.on_first(write_json, folder / _MEMBERS, self._members)
         options = ocp.CheckpointManagerOptions(max_to_keep=1, cleanup_tmp_directories=True)
         # The OCDBT format globs its own path, and loses the arrays if that has a bracket.
         ocdbt = not glob.has_magic(str(folder))
@@ -116,58 +110,48 @@ class Checkpoints:
         )
         with _writing(self._folder):
             self._manager.save(step, args=items, force=True)
-            if workers.is_worker():  # The others use the cores meanwhile.
-                self._manager.wait_until_finished()
 
-    def restore(self, fresh: State, stack: Stack) -> Restored | None:
-        """The latest one, laid on the devices as `fresh` is. It frees that first, to make room."""
-        if self._manager.latest_step() is None:
-            return None
-        if self._table_size(stack) != stack.model.config.vocabulary:
-            return self.restore_part(fresh, stack, range(self._runs))
+    def restore(self, fresh: State, stack: Stack) -> Restored:
+        """The latest one, laid on the devices as `fresh` is. It frees that first, to make room.
+
+        The stack may have only some of the saved runs, or of the saved embedding rows.
+        """
+        step, notes = self._manager.latest_step(), self._read("notes", ocp.args.JsonRestore())
+        table_size = notes.get(TABLE_SIZE, stack.stages[0].model.config.vocabulary)
         shapes = jax.tree.map(ocp.utils.to_shape_dtype_struct, _changing(fresh))
-        _free(fresh)
-        step, arrays, notes = self._read(shapes)
-        return Restored(step, fresh._replace(**arrays), notes)
+        for array in jax.tree.leaves(_changing(fresh)):
+            array.delete()
+        if (self._members, table_size) == (stack.fingerprints, stack.model.config.vocabulary):
+            return Restored(step, fresh._replace(**self._read_state(shapes)), notes)
 
-    def restore_part(self, fresh: State, stack: Stack, runs: range) -> Restored:
-        """For a stack of some of its `runs` or embedding rows. They pass through the host."""
-        saved = with_table_size(stack.model, self._table_size(stack), _changing(fresh))
-        shapes = jax.tree.map(
-            lambda x: np.broadcast_to(np.zeros((), x.dtype), (self._runs, *x.shape[1:])), saved
-        )
-        _free(fresh)
-        step, arrays, notes = self._read(shapes)
-        each = []
-        for slot in range(len(stack.slots)):
-            run = min(runs.start + slot, runs[-1])
-            each.append(stack.narrow(jax.tree.map(operator.itemgetter(run), arrays), slot))
-        by_run = notes.keys() & {"counts", "curves", "scores"}
-        notes |= {name: notes[name][runs.start : runs.stop] for name in by_run}
+        def on_host(x: jax.ShapeDtypeStruct) -> np.ndarray:
+            return np.broadcast_to(np.zeros((), x.dtype), (len(self._members), *x.shape[1:]))
+
+        shapes = with_table_size(stack.model, table_size, shapes)
+        arrays = self._read_state(jax.tree.map(on_host, shapes))
+        runs = [self._members.index(stage.fingerprint) for stage in stack.slots]
+        each = [
+            stack.narrow(jax.tree.map(operator.itemgetter(run), arrays), slot)
+            for slot, run in enumerate(runs)
+        ]
+        for name in notes.keys() & {"counts", "curves", "scores"}:
+            notes[name] = [notes[name][run] for run in runs[: len(stack.stages)]]
         return Restored(step, fresh._replace(**put_stacked(each, stack.mesh)), notes)
 
-    def _table_size(self, stack: Stack) -> int:
-        """The embedding rows that the latest one has. If it does not say, it has them all."""
-        with self._reading(self.latest()):
-            items = ocp.args.Composite(notes=ocp.args.JsonRestore())
-            notes = self._manager.restore(self._manager.latest_step(), args=items)["notes"]
-        return notes.get(TABLE_SIZE, stack.stages[0].model.config.vocabulary)
-
-    def _read(self, shapes: Any) -> tuple[int, dict[str, Any], dict[str, Any]]:
-        step = self._manager.latest_step()
+    def _read_state(self, shapes: Any) -> dict[str, Any]:
         # Not strict: on another mesh a stack may end in more or fewer spare places.
-        state = ocp.args.StandardRestore(shapes, strict=False)
+        return self._read("state", ocp.args.StandardRestore(shapes, strict=False))
+
+    def _read(self, item: str, how: Any) -> dict[str, Any]:
         with self._reading(self.latest()):
-            items = ocp.args.Composite(state=state, notes=ocp.args.JsonRestore())
-            restored = self._manager.restore(step, args=items)
-        return step, restored["state"], restored["notes"]
+            items = ocp.args.Composite(**{item: how})
+            return self._manager.restore(self._manager.latest_step(), args=items)[item]
 
     @staticmethod
     @contextlib.contextmanager
     def _reading(folder: Path | None) -> Iterator[None]:
         try:
-            with _TURN:
-                yield
+            yield
         except jax.errors.JaxRuntimeError:  # The devices' or another host's, and not the files'.
             raise
         except Exception as error:  # Orbax and TensorStore raise many kinds.
@@ -188,10 +172,7 @@ class Checkpoints:
 
 
 def _changing(state: State) -> dict[str, Any]:
-    names = ["step", "diverged", "params", "opt_state"] + ["carried"] * (state.carried is not None)
+    names = ["step", "diverged", "params", "opt_state"]
+    if state.carried is not None:
+        names.append("carried")
     return {name: getattr(state, name) for name in names}
-
-
-def _free(state: State) -> None:
-    for array in jax.tree.leaves(_changing(state)):
-        array.delete()

@@ -54,8 +54,6 @@ class Feed:
         self._vocabularies = vocabularies
         self._layouts, self._mesh, self._steps = layouts, mesh, steps
         self._runs, self._parts = len(stages), stages[0].schedule.microbatches
-        # In 0.1.0's dropout a text's bits depend on its row, so first fit alone must place it.
-        self._searches = stages[0].model.shared_dropout
         # Paired runs draw the very same batches, which are then made once.
         sampler = functools.cache(Sampler)
         self.samplers = {
@@ -91,7 +89,7 @@ class Feed:
         for sampler in dict.fromkeys(self.samplers[name]):
             examples = sampler.batches(steps, self._parts)
             lengths = examples.lengths.reshape(len(steps) * self._parts, -1, 2)
-            plans = [plan_rows(one, widths, rows * self._searches) for one in lengths]
+            plans = [plan_rows(one, widths, rows) for one in lengths]
             planned[sampler] = _Planned(examples, lengths, plans)
         return planned
 

@@ -17,7 +17,6 @@ from jaxuda.data.batches.layout import round_up, row_cost
 from jaxuda.data.batches.packing import Packed, Plan, Widths, fill_rows, plan_rows
 from jaxuda.models.classifiers import Model
 from jaxuda.models.peft import Params
-from jaxuda.system import workers
 from jaxuda.system.progress import pace, progress_bar
 from jaxuda.training.sharding import compiler_options, put_batch, put_weights, replicated
 
@@ -50,12 +49,8 @@ def infer(
     mesh: Mesh,
     title: str = "",
     keep_features: bool = True,
-    stoppable: bool = True,
 ) -> Inferred:
-    """Runs each of one or more examples once, with dropout off. A `title` asks for a bar.
-
-    It is not `stoppable` where a stage's steps would be lost with it.
-    """
+    """Runs each of one or more examples once, with dropout off. A `title` asks for a bar."""
     frozen, params = put_weights((frozen, params), mesh)
     params = with_rounded_matrices(params, model.dtype)
     # With many classes, a prompt's answers would make a row as wide as all of them.
@@ -68,8 +63,6 @@ def infer(
     with progress_bar(title, 0, len(examples), bool(title)) as show:
         started, done = time.perf_counter(), 0
         for indices, batch in _batches(given, mesh):
-            if stoppable and workers.is_asked_to_stop():
-                raise workers.Stopped
             vectors, own = jax.device_get(_predictor(model, mesh)(frozen, params, batch))
             if not done:
                 features = np.empty(

@@ -77,17 +77,20 @@ def calls(
     with contextlib.closing(stack.feed().prefetch(spans, pauses)) as loads:
         asked = time.perf_counter()
         for batches, counts in loads:
-            starved = (time.perf_counter() - asked) * state.step.is_ready()  # type: ignore[attr-defined]
+            is_idle = state.step.is_ready()  # type: ignore[attr-defined]
+            starved = time.perf_counter() - asked if is_idle else 0.0
             rows = {name: batch.inputs.shape[-2] for name, batch in batches.items()}
-            if (shape := tuple(rows.values())) not in programs:
+            shape = tuple(rows.values())
+            if shape not in programs:
                 with compiling():
                     release_freed_memory()
                     programs[shape] = compile_step(stack, frozen, rows)
                     release_freed_memory()
             taken = counts.shape[1]
-            state, metrics = programs[shape](
-                state, frozen, batches, keys, *[count(taken)] * (size > 1)
-            )
+            if size > 1:
+                state, metrics = programs[shape](state, frozen, batches, keys, count(taken))
+            else:
+                state, metrics = programs[shape](state, frozen, batches, keys)
             step += taken
             yield Call(step, state, metrics, counts, starved)
             asked = time.perf_counter()
@@ -148,8 +151,8 @@ def _evaluate(stack: Stack, frozen: Params, state: State, monitor: Monitor) -> N
         params = put_weights(stack.params_of(state.params, run, frozen), mesh)
         sides = Counter(one.side for one in stage.scored_on.values())
         for checksum, (side, name, examples, score) in stage.scored_on.items():
-            given = stage.model, frozen, params, examples, mesh
-            found = score(infer(*given, keep_features=False, stoppable=False).scores)
+            outputs = infer(stage.model, frozen, params, examples, mesh, keep_features=False)
+            found = score(outputs.scores)
             # A stage that several runs share is scored on each of their targets.
             monitor.add_scores(run, checksum, side if sides[side] == 1 else f"{side}/{name}", found)
 

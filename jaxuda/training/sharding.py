@@ -2,12 +2,10 @@
 
 import functools
 import math
-import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
-import joblib
 import numpy as np
 from jax.experimental import mesh_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
@@ -34,8 +32,6 @@ _COMPILER_OPTIONS: dict[str, dict[str, Any]] = {
         "xla_disable_hlo_passes": "cse_barrier_expander",  # jax 0.10 would ignore `stored`.
     },
 }
-# JAX lists an array's shards on first use, with no lock: two threads would list each shard twice.
-_LISTING_SHARDS = threading.Lock()
 
 
 def job_mesh(config: MeshConfig, devices: Sequence[Any] | None = None) -> Mesh:
@@ -58,14 +54,6 @@ def job_mesh(config: MeshConfig, devices: Sequence[Any] | None = None) -> Mesh:
         grid = mesh_utils.create_device_mesh(shape, chosen, allow_split_physical_axes=True)
         chosen = list(grid.flat)
     return make_mesh(chosen, fsdp=config.fsdp)
-
-
-def worker_count(config: MeshConfig, mesh: Mesh) -> int:
-    """How many stacks train at once. Programs that span devices could block each other."""
-    if mesh.size > 1 or mesh.devices.flat[0].platform != "cpu":
-        return 1
-    # Whoever splits a CPU into devices has shared its cores out already.
-    return config.workers or (joblib.cpu_count() if jax.device_count() == 1 else 1)
 
 
 def local_mesh(config: MeshConfig) -> Mesh:
@@ -128,7 +116,7 @@ def load_onto(mesh: Mesh, backbone: Backbone, pretrained: Pretrained) -> Backbon
 
 
 def put_weights(tree: Any, mesh: Mesh) -> Any:
-    """A leaf is on every host, or already on these devices. Threads may share it."""
+    """A leaf is on every host, or already on these devices."""
 
     def put(x: np.ndarray | Array) -> Array:
         sharding = by_weight(mesh, x.shape)
@@ -136,10 +124,9 @@ def put_weights(tree: Any, mesh: Mesh) -> Any:
             return jax.make_array_from_callback(x.shape, sharding, x.__getitem__)
         if x.sharding == sharding:
             return x
-        with _LISTING_SHARDS:
-            if not x.sharding.is_equivalent_to(sharding, x.ndim):
-                return jax.device_put(x, sharding)
-            shards = [shard.data for shard in x.addressable_shards]  # Renamed for another mesh.
+        if not x.sharding.is_equivalent_to(sharding, x.ndim):
+            return jax.device_put(x, sharding)
+        shards = [shard.data for shard in x.addressable_shards]  # Renamed for another mesh.
         return jax.make_array_from_single_device_arrays(x.shape, sharding, shards)
 
     return jax.tree.map(put, tree)

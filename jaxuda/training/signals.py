@@ -2,19 +2,17 @@
 
 import contextlib
 import signal
-import threading
 from collections import deque
 from collections.abc import Callable, Iterator
-from types import FrameType
 
 import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from jaxuda.system import hosts, workers
+from jaxuda.system import hosts
+from jaxuda.system.signals import handling
 from jaxuda.training.sharding import replicated
 
-_STOPPING = (signal.SIGTERM, signal.SIGINT)
 _LAG = 2  # A vote is read this many calls after it is cast, so that no call waits for it.
 
 
@@ -26,25 +24,17 @@ def deferred_stop(mesh: Mesh) -> Iterator[Callable[[], bool]]:
     """
     received: list[int] = []
 
-    def note(number: int, frame: FrameType | None) -> None:
+    def note(number: int) -> None:
         if received and number == signal.SIGINT:
             raise KeyboardInterrupt  # A second Ctrl-C does not wait.
         received.append(number)
 
-    # Only the main thread may set a handler.
-    in_main = threading.current_thread() is threading.main_thread()
-    previous = {number: signal.signal(number, note) for number in _STOPPING if in_main}
-    try:
+    with handling(signal.SIGTERM, note), handling(signal.SIGINT, note):
         largest = largest_of_hosts(mesh)
-        yield lambda: bool(largest(len(received))) or workers.is_asked_to_stop()
+        yield lambda: bool(largest(len(received)))
         first = max(hosts.from_each(received[0] if received else 0))
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, signal.SIG_DFL if handler is None else handler)
     if first:
         raise KeyboardInterrupt if first == signal.SIGINT else SystemExit(128 + first)
-    if workers.is_asked_to_stop():
-        raise workers.Stopped
 
 
 def largest_of_hosts(mesh: Mesh) -> Callable[[int], int]:

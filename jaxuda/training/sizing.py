@@ -1,6 +1,7 @@
 """Compiles a stack's step from shapes alone, and cuts the stack until it fits a device."""
 
 import functools
+import logging
 import math
 import re
 from collections.abc import Mapping
@@ -12,17 +13,20 @@ from jax.sharding import NamedSharding
 
 from jaxuda.data.batches.layout import blank_batch, round_up
 from jaxuda.data.batches.packing import Packed
+from jaxuda.errors import UsageError
 from jaxuda.models.peft import Params
 from jaxuda.system import hosts
 from jaxuda.training import sharding
 from jaxuda.training.feed import leading_axes
-from jaxuda.training.stacking import KEY_KIND, Stack
+from jaxuda.training.stacking import KEY_KIND, Stack, cut
 from jaxuda.training.step import init_state
 from jaxuda.training.used_tokens import with_table_size
 
+logger = logging.getLogger(__name__)
+
 _USABLE_MEMORY = 0.9  # The rest is for prefetched batches, the next compilation and fragmentation.
 _PROGRAMS_KEPT = 32
-_SCORING_MEMORY = 2**28  # Of the activations.
+# Fewer runs would not help where the memory that ran out is not JAX's pool on the device.
 _OTHER_MEMORY = {
     r"command buffer|cuda graph|instantiate": "a lower XLA_CLIENT_MEM_FRACTION, such as 0.8",
     r"pinned|host memory|_host_bfc": "a host with more free memory",
@@ -47,15 +51,37 @@ def is_out_of_memory(error: BaseException) -> bool:
     return is_of_device and "RESOURCE_EXHAUSTED" in str(error)
 
 
-def remedy_outside_the_pool(error: BaseException) -> str:
-    """What to do if the memory that ran out is not JAX's on the device. Fewer runs would not do."""
-    text = str(error).lower()
-    return next((remedy for words, remedy in _OTHER_MEMORY.items() if re.search(words, text)), "")
+def raise_unless_halves_may_fit(error: Exception, stack: Stack) -> None:
+    """For an error in training. Halves may fit if several runs filled JAX's pool on one host."""
+    if not is_out_of_memory(error):
+        raise error
+    name, runs, cause = stack.stages[0].name, len(stack.stages), str(error).splitlines()[0]
+    fixes = [fix for words, fix in _OTHER_MEMORY.items() if re.search(words, str(error).lower())]
+    if runs > 1 and not fixes and not hosts.several():
+        logger.warning(
+            "%d runs of %s ran out of memory, and go on in halves. (%s)", runs, name, cause
+        )
+        return
+    if runs > 1:
+        fixes.append(f"the same command with a mesh.max_stack below {runs}")
+    fixes.append("model.remat=true or, in a new run folder, more train.microbatches")
+    message = f"The device ran out of memory in {name}. Try {fixes[0]}."
+    if hosts.several():  # The others may not have, so this host must exit as a failed one.
+        error.add_note(message)
+        raise error
+    raise UsageError(f"{message} ({cause})") from error
 
 
-def lower_step(stack: Stack, frozen: Params) -> jax.stages.Lowered:
-    """The host's part of compiling, which JAX remembers."""
-    return stack.step_function().lower(*step_shapes(stack, frozen))
+def compile_ahead(stack: Stack, frozen: Params, limit: int | None) -> None:
+    """The stack's program, or its first part's, while another stack trains."""
+    if stack.devices[0].platform == "gpu":
+        # XLA times kernels on the card as it compiles, and caches the winners. Beside a stack that
+        # trains it would measure noise, so only the host's part is done, which JAX remembers.
+        stack.step_function().lower(*step_shapes(stack, frozen))
+        return
+    while (most := runs_that_fit(stack, frozen, limit)) < len(stack.stages):
+        stack = cut(stack, most)[0]
+    compile_step(stack, frozen)
 
 
 def compile_step(
@@ -120,7 +146,7 @@ def step_shapes(
     stack: Stack, frozen: Params, rows: Mapping[str, int] | None = None
 ) -> tuple[Any, ...]:
     """The arguments of the stack's step."""
-    mesh, stage, places = stack.mesh, stack.stages[0], len(stack.slots)
+    mesh, stage, slots = stack.mesh, stack.stages[0], len(stack.slots)
 
     def shaped(tree: Any, leading: tuple[int, ...], layout: NamedSharding | None = None) -> Any:
         def leaf(x: Any) -> jax.ShapeDtypeStruct:
@@ -135,21 +161,18 @@ def step_shapes(
     settings = jax.tree.map(np.asarray, (stage.schedule, stage.options))
     state = jax.eval_shape(init_state, params, *settings, jax.eval_shape(stage.first_state, params))
     parts = stage.schedule.microbatches
-    leading, batches = leading_axes(places, stack.steps_per_call, parts), {}
+    leading, batches = leading_axes(slots, stack.steps_per_call, parts), {}
     for name, (widths, usual) in stack.layouts.items():
         height = round_up(rows[name] if rows else usual, sharding.row_shards(mesh))
         blank = blank_batch(stage.streams[name], widths, height, parts)
         fields = zip(blank, sharding.by_row(mesh, len(leading)), strict=True)
         batches[name] = Packed(*(shaped(field, leading, layout) for field, layout in fields))
     kind = jax.eval_shape(lambda: jax.random.key(0, impl=KEY_KIND)).dtype
-    keys = jax.ShapeDtypeStruct((places,), kind, sharding=sharding.by_run(mesh))
-    count = [shaped(np.int32(0), (), sharding.replicated(mesh))] * (stack.steps_per_call > 1)
-    return shaped(state, (places,)), shaped(frozen, ()), batches, keys, *count
-
-
-def scoring_memory(params: Any) -> int:
-    """Roughly: the parameters as they are read, as they are placed, and as they are written."""
-    return _SCORING_MEMORY + 3 * sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(params))
+    keys = jax.ShapeDtypeStruct((slots,), kind, sharding=sharding.by_run(mesh))
+    arguments = shaped(state, (slots,)), shaped(frozen, ()), batches, keys
+    if stack.steps_per_call == 1:
+        return arguments
+    return *arguments, shaped(np.int32(0), (), sharding.replicated(mesh))
 
 
 def _bytes(tree: Any) -> int:

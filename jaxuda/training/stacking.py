@@ -46,19 +46,18 @@ _DEMANDS: weakref.WeakKeyDictionary[Stream, dict[Hashable, Demand]] = weakref.We
 
 def demands_of(stage: Stage, platform: str = "") -> dict[str, Demand]:
     multiple = _TPU_LANES if platform == "tpu" else 8
-    # Dropout's bits follow the tokens, and so no layout can change them, only if it is shared.
-    options = stage.schedule.microbatches, stage.model.shared_dropout, multiple
-    for stream in stage.streams.values():
-        if options not in (known := _DEMANDS.setdefault(stream, {})):
-            known[options] = layout.measure_demand(stream, *options)
-    return {name: _DEMANDS[stream][options] for name, stream in stage.streams.items()}
+    microbatches, demands = stage.schedule.microbatches, {}
+    for name, stream in stage.streams.items():
+        known = _DEMANDS.setdefault(stream, {})
+        if (microbatches, multiple) not in known:
+            known[microbatches, multiple] = layout.measure_demand(stream, microbatches, multiple)
+        demands[name] = known[microbatches, multiple]
+    return demands
 
 
 def shape_of(stage: Stage) -> Hashable:
     """Stages of one shape can share a compiled step."""
-    streams: set[Hashable] = {(name, x.form, x.row_width) for name, x in stage.streams.items()}
-    if not stage.model.shared_dropout:
-        streams |= {(name, one.layouts[0].widths) for name, one in demands_of(stage).items()}
+    streams = {(name, x.form, x.row_width) for name, x in stage.streams.items()}
     leaves, tree = jax.tree.flatten((stage.options, stage.schedule, stage.extra))
     options: Any = tree, tuple((np.shape(x), np.asarray(x).dtype.kind) for x in leaves)
     if stage.state is not None:
@@ -80,13 +79,12 @@ class Stack:
     fsdp: int = 1
     given_steps_per_call: int | None = None
     checkpoint_every: int | None = None
-    one_core: bool = False  # Whether its program leaves a CPU's other cores to other stacks.
 
     @classmethod
     def empty(cls, mesh: Mesh, train: TrainConfig) -> "Stack":
         """For `with_stages`."""
-        calls = train.steps_per_call, train.checkpoint_every
-        return cls([], [*mesh.devices.flat], mesh.shape[FSDP], *calls)
+        devices = list(mesh.devices.flat)
+        return cls([], devices, mesh.shape[FSDP], train.steps_per_call, train.checkpoint_every)
 
     @cached_property
     def slots(self) -> list[Stage]:
@@ -116,6 +114,10 @@ class Stack:
     def groups(self) -> int:
         """How many stages the devices can train side by side."""
         return len(self.devices) // self.fsdp
+
+    def most_runs(self, max_stack: int | None) -> int | None:
+        """By `mesh.max_stack`. One run already fills a CPU's device."""
+        return max_stack or (self.groups if self.devices[0].platform == "cpu" else None)
 
     @cached_property
     def mesh(self) -> Mesh:
@@ -171,7 +173,7 @@ class Stack:
 
     def step_function(self) -> jax.stages.Wrapped:
         several = self.steps_per_call > 1
-        return stacked_step(self.model, self.stages[0].loss, self.mesh, several, self.one_core)
+        return stacked_step(self.model, self.stages[0].loss, self.mesh, several)
 
     def first_state(self, frozen: Params) -> State:
         parts = []
@@ -198,8 +200,7 @@ class Stack:
 
 def form_stacks(stages: Sequence[Stage], like: Stack, most: int | None) -> list[Stack]:
     """On the devices of `like`, with `most` stages each at most. A stage of no steps is in none."""
-    if not most and like.devices[0].platform == "cpu":  # One stage already fills a CPU.
-        most = like.groups
+    most = like.most_runs(most)
     shapes: dict[Hashable, dict[Hashable, list[Stage]]] = defaultdict(lambda: defaultdict(list))
     for stage in stages:
         if stage.schedule.steps:
@@ -243,7 +244,8 @@ def _merged(stacks: list[Stack]) -> list[Stack]:
 
     def cost(stack: Stack) -> float:
         # On several devices each has only a stage or two, and a step's launches weigh as much.
-        return max(stack.weighed_tokens(), _FEWEST_TOKENS) + _LAUNCHES * (stack.groups > 1)
+        launches = _LAUNCHES if stack.groups > 1 else 0
+        return max(stack.weighed_tokens(), _FEWEST_TOKENS) + launches
 
     def merger(first: Stack, second: Stack) -> tuple[float, Stack] | None:
         both = first.with_stages([*first.stages, *second.stages])

@@ -1,8 +1,8 @@
 """A stage: one stretch of training, described as a value, and the model as its loss sees it."""
 
 import itertools
-from collections.abc import Callable, Generator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Generator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
 
@@ -16,7 +16,7 @@ from jaxuda.data.batches.sampling import Stream
 from jaxuda.losses.samples import Scalar
 from jaxuda.models.classifiers import HeadModel, Model, Outputs, weight_shapes
 from jaxuda.models.peft import Params
-from jaxuda.system.fingerprint import added_field, fingerprint, identity
+from jaxuda.system.fingerprint import fingerprint, former_fingerprints, identity
 from jaxuda.training.inference import Inferred
 
 EXTRA = "extra"  # The key of parameters that a stage trains beside the model's, such as a critic.
@@ -176,13 +176,24 @@ class Stage:
     outputs: Mapping[str, Examples] = field(default_factory=dict)
     keep_params: bool = True
     revision: str = field(default="", compare=False)  # Of the backbone. The engine sets it.
-    state: Mapping[str, Any] | None = added_field(None, released=None)
+    stored_as: str = field(default="", compare=False)  # Its fingerprint in an earlier release.
+    state: Mapping[str, Any] | None = None
     predicts: bool = field(default=True, compare=False)  # False if it has only a part of a model.
     scored_on: Mapping[str, Scoring] = field(default_factory=dict, compare=False)  # By checksum.
 
     @cached_property
     def fingerprint(self) -> str:
-        return fingerprint(self.revision, self)
+        return self.stored_as or fingerprint(self.revision, self)
+
+    def on_backbone(self, revision: str, stored: Collection[str] = ()) -> "Stage":
+        """With the fingerprint under which it is among the `stored` stages, if it is."""
+        stage = replace(self, revision=revision)
+        if not stored or stage.fingerprint in stored:
+            return stage
+        for name in former_fingerprints(revision, stage):
+            if name in stored:
+                return replace(stage, stored_as=name)
+        return stage
 
     def first_params(self, frozen: Params) -> Params:
         start = self.model.init(frozen, self.seed) if self.start is None else self.start
@@ -216,8 +227,7 @@ class Trained:
     params: Params
     details: dict[str, Any] = field(default_factory=dict)
     offsets: tuple[float, ...] = ()  # Added to the classes' scores.
-    # The fingerprint of the stage whose model it is: empty if of none, and None for the last.
-    stage: str | None = None
+    stage: str = ""  # The fingerprint of the stage that trained it, if that may not be the last.
     # For its probabilities. None is the one that fits the held-out source rows.
     temperature: float | None = None
     # The shares of the classes that earlier stages gave the target. Ending far away is warned of.

@@ -194,9 +194,7 @@ def _steps_of_each(
 
 
 @functools.cache
-def stacked_step(
-    model: Model, loss: Loss, mesh: Mesh, several: bool = False, one_core: bool = False
-) -> jax.stages.Wrapped:
+def stacked_step(model: Model, loss: Loss, mesh: Mesh, several: bool = False) -> jax.stages.Wrapped:
     """One step of each run or, with a count as its last argument, `several`."""
     mapped: Callable[..., Any] = functools.partial(
         _steps_of_each if several else _step_of_each, model, loss
@@ -213,8 +211,7 @@ def stacked_step(
         with jax.sharding.use_abstract_mesh(mesh.abstract_mesh):
             return _laid_out(mapped(*arguments), mesh)
 
-    options = compiler_options(mesh) | ({"xla_cpu_multi_thread_eigen": False} if one_core else {})
-    return jax.jit(stacked_train_step, donate_argnums=0, compiler_options=options)
+    return jax.jit(stacked_train_step, donate_argnums=0, compiler_options=compiler_options(mesh))
 
 
 @functools.cache

@@ -1,14 +1,15 @@
+import re
 from collections import Counter
 
 import pytest
 
 import jaxuda
-from jaxuda.api import prepare_run
 from jaxuda.commands.dry_run import dry_run
+from tests.support.resolving import prepare_run
 
 
 def foresee(config, workdir):
-    return dry_run(prepare_run(config, {}, workdir, dry_run=True))
+    return dry_run(prepare_run(config, {}, workdir))
 
 
 @pytest.mark.slow
@@ -56,3 +57,26 @@ def test_cepc_is_taken_to_share_no_encoder(tiny_data, bert_folder, tmp_path):
     assert len(searched) == 3 + 3 + 1
     # Three sources, and the target through three encoders or through one.
     assert searched["cepc_paired"] / shared["cepc_paired"] == pytest.approx(6 / 4, rel=0.05)
+
+
+def test_it_says_where_each_value_came_from(files, bert_folder, command, tmp_path):
+    def origins(*words):
+        status, printed, errors = command(*words, "--dry_run")
+        assert status == 0, errors
+        rows = [re.split(r"  +", line) for line in printed.partition("\n\n")[0].splitlines()]
+        return {key: (origin, value) for key, origin, value in rows}
+
+    words = "adapt", "--source", files[0], "--target", files[1], "--model", bert_folder
+    found = origins(*words, "--seed", 3, "--workdir", tmp_path / "new")
+    assert found["seed"] == ("a flag", "3")
+    assert found["method"] == ("adapt's defaults", "auto")
+    assert found["train.learning_rate"][0] == "auto's choice"
+    assert "train.microbatches" not in found
+
+    keys = {"data.source": [str(files[0])], "data.target": str(files[1]), "train.steps": 1}
+    keys |= {"model.name": str(bert_folder), "method": "linear_probe"}
+    jaxuda.run(keys | {"seed": 5}, tmp_path / "run")
+    (tmp_path / "mine.py").write_text(f"def get_config():\n    return {keys}")
+    found = origins("--config", tmp_path / "mine.py", "--workdir", tmp_path / "run")
+    assert found["train.steps"] == ("the config", "1")
+    assert found["seed"] == (str(tmp_path / "run/config.json"), "5")

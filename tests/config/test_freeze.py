@@ -2,7 +2,8 @@ import dataclasses
 
 import pytest
 
-from jaxuda.config.freeze import flatten, freeze, override
+from jaxuda.config.freeze import flatten, freeze
+from jaxuda.config.layers import override
 from jaxuda.config.schema import Config
 from jaxuda.errors import UsageError
 from tests.support.processes import ROOT

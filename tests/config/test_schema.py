@@ -2,15 +2,11 @@
 
 import re
 
-from jaxuda.config.schema import ADDED_KEYS, KEYS, keys_that_change
+from jaxuda.config.schema import KEYS, keys_that_change
 from jaxuda.methods import METHODS
 from tests.support.processes import ROOT
 
 PAGE = (ROOT / "docs/run-folder.md").read_text()
-
-
-def test_a_keys_readers_are_methods():
-    assert {name for facts in KEYS.values() for name in facts.read_by} <= METHODS.keys()
 
 
 def test_the_docs_list_the_keys_that_may_change_on_a_resume():
@@ -21,10 +17,5 @@ def test_the_docs_list_the_keys_that_may_change_on_a_resume():
     assert listed == keys_that_change("freely", "by content", "per job")
 
 
-def test_the_docs_say_how_the_release_behaved():
-    for key, value in ADDED_KEYS.items():
-        assert (
-            value in (None, "", {}, ())
-            or key.startswith("target_labels.")
-            or f"`{key}={str(value).lower()}`" in PAGE
-        )
+def test_the_keys_of_a_method_exist():
+    assert {key for one in METHODS.values() for key in (*one.keys, *one.presets)} <= KEYS.keys()

@@ -7,7 +7,8 @@ import pytest
 import jaxuda
 from jaxuda.commands.dry_run import plan_dry_run
 from jaxuda.config.files import SHIPPED
-from jaxuda.config.freeze import flatten, freeze, override
+from jaxuda.config.freeze import flatten, freeze
+from jaxuda.config.layers import override
 from jaxuda.config.sweep import runs_of
 from jaxuda.runs.devices import with_dtype
 from tests.support.processes import ROOT

@@ -34,7 +34,8 @@ def test_a_student_learns_the_pseudo_label_of_a_word_that_only_the_target_has(ad
     target += rows_of(("garden garden bad", "", 40))
     keys = {"self_training.anchor": {"up": share}, "self_training.loosen": False}
     model = adapt("self_training", keys | {"self_training.share": 1}, target=target)
-    model._offsets = ()  # They alone would give that answer.
+    predictor = model._predictor  # Its offsets alone would give that answer.
+    predictor.trained = dataclasses.replace(predictor.trained, offsets=())
     assert model.predict([text for text, _ in target[30:60]]) == [label] * 30
 
 
@@ -123,7 +124,6 @@ def test_a_last_step_that_overflows_falls_back_to_the_probe(adapt):
     [
         ({"self_training.anchor": {"up": 0.4}}, "label_propagation"),
         ({"self_training.rounds": 2}, "self_training_round2"),
-        ({"auto.probe": False}, "self_training_round1"),
     ],
 )
 def test_a_head_gets_label_propagation_unless_rounds_are_asked_for(adapt, keys, last):

@@ -35,16 +35,6 @@ def test_offsets_leave_alone_a_model_that_has_the_mix_and_can_empty_a_class():
     assert not (scores + class_mix.offsets_for(scores, np.array([1.0, 0]))).argmax(1).any()
 
 
-def test_em_finds_the_most_likely_share():
-    scores, _ = simulate([0.9, 0.1], gap=1)
-    likelihoods = special.softmax(scores, axis=1)
-    best = optimize.minimize_scalar(
-        lambda share: -np.log(likelihoods @ [1 - share, share]).sum(), bounds=(0, 1)
-    )
-    found = class_mix.likeliest_shares(special.logit(likelihoods))
-    np.testing.assert_allclose(found, [1 - best.x, best.x], atol=1e-4)
-
-
 def test_calibration_is_logistic_regression_less_the_prior():
     scores, truth = simulate([0.8, 0.2], gap=1)
     warped = 3 * scores + [0, 2]
@@ -53,47 +43,6 @@ def test_calibration_is_logistic_regression_less_the_prior():
     theirs = LogisticRegression(solver="newton-cholesky").fit(wide, truth).decision_function(wide)
     ours = np.diff(fit_calibration(warped, truth).log_likelihoods(warped))[:, 0]
     np.testing.assert_allclose(ours, theirs - special.logit(truth.mean()), atol=0.05)
-
-
-@pytest.mark.parametrize("anchor", [[0.8, 0.2], [0.5, 0.3, 0.2]])
-def test_the_anchor_holds_against_a_small_bias_and_gives_way_to_a_real_change(anchor):
-    anchor = np.array(anchor)
-    calibration = fit_calibration(*simulate(anchor, seed=1))
-
-    def used(true, bias=0.0):
-        scores = simulate(true)[0] + bias * np.eye(len(anchor))[-1]
-        return class_mix.loosened(scores, calibration, anchor)
-
-    np.testing.assert_allclose(used(anchor, bias=0.15), anchor, atol=0.015)
-    for last in (0.05, 0.6):
-        true = np.r_[anchor[:-1] / anchor[:-1].sum() * (1 - last), last]
-        assert abs(used(true)[-1] - last) < abs(anchor[-1] - last) / 2
-
-
-def test_a_model_that_knows_nothing_leaves_the_anchor():
-    anchor, rng = np.array([0.8, 0.2]), np.random.default_rng(0)
-    calibration = fit_calibration(rng.normal(size=(500, 2)), rng.choice(2, 500, p=anchor))
-    scores = rng.normal(size=(500, 2)) + np.array([0, 2])
-    np.testing.assert_allclose(class_mix.loosened(scores, calibration, anchor), anchor)
-
-
-@pytest.mark.parametrize("classes", [5, 20, 77])
-def test_many_classes_with_few_held_out_rows_lose_nothing(classes):
-    anchor = np.full(classes, 1 / classes)
-    calibration = fit_calibration(*simulate(anchor, gap=3.5, rows=200, seed=1))
-    scores, truth = simulate(anchor, gap=3.5, rows=2000)
-    offsets = class_mix.offsets_for(
-        scores, class_mix.loosened(scores, calibration, anchor), slack=2
-    )
-    before, after = (np.mean(one.argmax(1) == truth) for one in (scores, scores + offsets))
-    assert after > before - 0.005
-
-
-def test_a_class_that_is_said_to_be_absent_stays_so():
-    calibration = fit_calibration(*simulate([0.5, 0.5], gap=5, seed=1))
-    assert (
-        class_mix.loosened(simulate([1, 0], gap=5)[0], calibration, np.array([1.0, 0]))[1] < 0.002
-    )
 
 
 def test_copies_of_a_text_are_never_left_on_the_threshold():
@@ -114,20 +63,6 @@ def test_pseudo_labels_are_the_surest_of_each_class():
     assert labels.tolist() == [0, 0, 0, 0, -1, -1, -1, -1, -1, 1]
 
 
-def test_a_surprise_in_a_rare_class_leaves_the_others_their_anchor():
-    anchor, gaps = np.array([0.899, 0.1, 0.001]), np.array([1.5, 1.5, 4])
-
-    def drawn(counts, seed):
-        truth = np.repeat(np.arange(3), counts)
-        noise = np.random.default_rng(seed).normal(size=(len(truth), 3))
-        return gaps * (gaps * np.eye(3)[truth] + noise) - gaps**2 / 2, truth
-
-    calibration = fit_calibration(*drawn([180, 20, 2], seed=1))
-    used = class_mix.loosened(drawn([1770, 200, 30], seed=0)[0], calibration, anchor)
-    assert used[2] > 0.01
-    assert used[1] == pytest.approx(0.1, abs=0.01)
-
-
 @pytest.mark.parametrize("mix", [[0.95, 0.05], [0.3, 0.7], [0.1, 0.6, 0.3]])
 def test_leaning_to_the_estimated_mix_does_no_harm_where_it_has_moved(mix):
     even = np.full(len(mix), 1 / len(mix))
@@ -140,3 +75,15 @@ def test_leaning_to_the_estimated_mix_does_no_harm_where_it_has_moved(mix):
         for x in (0, class_mix.leaning(found, 0.5))
     )
     assert leant >= plain
+
+
+def test_em_finds_the_most_likely_share():
+    scores, _ = simulate([0.9, 0.1], gap=2)
+    calibration = fit_calibration(*simulate([0.5, 0.5], gap=2, seed=1))
+    likelihoods = special.softmax(calibration.log_likelihoods(scores), axis=1)
+    best = optimize.minimize_scalar(
+        lambda share: -np.log(likelihoods @ [1 - share, share]).sum(), bounds=(0, 1)
+    )
+    likeliest = np.array([1 - best.x, best.x])  # As its own anchor, it is EM's fixed point.
+    found = class_mix.estimated(scores, calibration, likeliest)
+    np.testing.assert_allclose(found, likeliest, atol=1e-4)

@@ -45,10 +45,6 @@ def test_every_method_draws_source_onlys_rows_and_the_same_target_rows(backbone,
         assert inputs(streams(method), "target") == target
     assert inputs(streams("feuda_joint"), "source") == source
 
-    unpaired = {"train.paired_batches": False}
-    alone = inputs(streams("source_only", **unpaired), "examples")
-    assert inputs(streams("coral", **unpaired), "source") != alone
-
 
 def test_one_stream_under_two_names_gives_two_batches(backbone):
     streams = dict.fromkeys("ab", task_for(backbone, {}).labelled())

@@ -67,7 +67,7 @@ def test_choices_that_share_an_input_score_as_they_do_alone(either):
 def test_bfloat16_is_about_as_accurate_as_pytorchs_and_trains_in_float32(backbone, tiny_folder):
     import torch
 
-    from benchmarks.peer.models import Peer
+    from benchmarks.speed.peer.models import Peer
 
     examples = tiny.random_examples(40)
     half = load_backbone(find_pretrained(str(tiny_folder)), ModelConfig(dtype="bfloat16"))

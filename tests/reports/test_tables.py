@@ -58,16 +58,6 @@ def test_an_upper_bound_is_marked_and_never_the_best():
         assert sheet.bold
 
 
-def test_a_table_says_when_its_batches_are_not_all_paired():
-    def notes(unpaired):
-        entries = [e._replace(paired=e.arm not in unpaired) for e in board().entries]
-        return [" ".join(s.notes) for s in tables.sheets(Scoreboard(entries, "f1", "ours"))]
-
-    assert not any("unpaired ones" in one or "0.1.0" in one for one in notes(()))
-    assert all("mixes paired batches with the unpaired ones of ours" in n for n in notes([OURS]))
-    assert all("These runs have unpaired batches" in one for one in notes([BASE, OURS, BOUND]))
-
-
 def test_no_mean_is_given_over_some_of_the_pairs():
     found = board(failed=[(OURS, "b", seed) for seed in range(3)])
     assert found.spread(OURS, "target") is None

@@ -20,7 +20,7 @@ def finished(settings, tmp_path_factory):
 
 def test_the_folder_holds_what_it_promises(finished, files):
     record = json.loads((finished / "config.json").read_text())
-    assert (record["format_version"], record["config"]["train"]["steps"]) == (1, 6)
+    assert (record["format_version"], record["config"]["train"]["steps"]) == (2, 6)
     assert record["model"]["revision"].startswith("sha256:")
     assert record["versions"]["jaxuda"] == jaxuda.__version__
 
@@ -49,13 +49,12 @@ def test_target_labels_change_neither_weights_nor_predictions(
         assert (tmp_path / "run" / name).read_bytes() == (finished / name).read_bytes()
 
 
-def test_a_finished_folder_answers_without_jax_and_is_left_alone(finished, settings):
+def test_a_finished_folder_answers_without_a_device_and_is_left_alone(finished, settings):
     before = contents(finished)
     free = {"mesh.max_devices": 2, "train.log_every": 1, "train.checkpoint_every": 5}
-    done = python("-X", "importtime", "launch.py", *adapt_flags(settings | free, finished))
+    done = python("launch.py", *adapt_flags(settings | free, finished), JAX_PLATFORMS="absent")
     assert done.returncode == 0
     assert "feuda" in done.stdout
-    assert "jaxlib" not in done.stderr
     assert contents(finished) == before
 
 

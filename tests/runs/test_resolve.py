@@ -1,7 +1,6 @@
 """Which keys a resumed run takes from its folder, and which the user has given."""
 
 import copy
-import json
 import pickle
 import types
 
@@ -9,15 +8,13 @@ import pytest
 from ml_collections import ConfigDict
 
 import jaxuda
-from jaxuda.api import prepare_adapt, prepare_run
 from jaxuda.config.files import given_keys
 from jaxuda.config.freeze import flatten, freeze
-from jaxuda.config.schema import ADDED_KEYS
 from jaxuda.config.sweep import runs_of
 from jaxuda.errors import UsageError
 from jaxuda.runs.devices import with_dtype
 from jaxuda.system import run_files
-from tests.support.store import STORED
+from tests.support.resolving import prepare_adapt, prepare_run
 
 FIRST = {"method": "mmd", "seed": 3, "train.steps": 7, "model.attention_dropout": "independent"}
 
@@ -26,7 +23,7 @@ FIRST = {"method": "mmd", "seed": 3, "train.steps": 7, "model.attention_dropout"
 def resume(tmp_path):
     def resumed(config, changes=(), first=FIRST):
         run_files.write_record(tmp_path, run_files.Record(freeze(first), "", "", {}))
-        return prepare_run(config, dict(changes), tmp_path, dry_run=True).config
+        return prepare_run(config, dict(changes), tmp_path).config
 
     return resumed
 
@@ -45,20 +42,14 @@ def test_a_key_is_given_once_it_is_set_even_to_its_default(duplicate):
     config.sweep.grid["cepc.alpha"] = [0, 1]
     twin = duplicate(config)
     twin.model.remat = True
-    assert given_keys(config) == {"train.steps", "seed", "sweep.grid"}
-    assert given_keys(twin) == given_keys(config) | {"model.remat"}
+    assert given_keys(config).keys() == {"train.steps", "seed", "sweep.grid"}
+    assert given_keys(twin).keys() == given_keys(config).keys() | {"model.remat"}
 
 
 def test_a_file_gives_what_it_sets_and_what_the_files_under_it_set():
-    given = given_keys(jaxuda.get_config("feuda/amazon_cpu"))
+    given = given_keys(jaxuda.get_config("feuda/amazon_cpu")).keys()
     assert {"model.name", "prompt.template", "method"} <= given
     assert not {"seed", "model.attention_dropout", "train.microbatches"} & given
-
-
-def test_a_plain_copy_of_a_config_gives_no_key_that_the_release_lacked(resume):
-    config = resume(jaxuda.get_config().to_dict())
-    assert (config.seed, config.model.attention_dropout) == (0, "independent")
-    assert resume({"model.attention_dropout": "shared"}).model.attention_dropout == "shared"
 
 
 def test_a_given_key_is_not_overridden_by_the_folders_sweep(resume):
@@ -70,21 +61,10 @@ def test_a_given_key_is_not_overridden_by_the_folders_sweep(resume):
         assert resume(given, first=first) == freeze(given)
 
 
-@pytest.mark.parametrize(
-    "copied",
-    [lambda c: c.to_dict(), ConfigDict, dict, lambda c: c.copy_and_resolve_references()],
-)
-def test_a_copy_of_a_shipped_config_resumes_the_releases_folder(resume, copied):
-    then = json.loads((STORED / "format1/expected/configs.json").read_text())["feuda/amazon_table"]
-    config = jaxuda.get_config("feuda/amazon_table")
-    assert resume(copied(config), first=then | ADDED_KEYS) == freeze(then | ADDED_KEYS)
-    assert config == ConfigDict(config) == config
-
-
 def test_epochs_that_adapt_is_given_are_not_overridden_by_the_folders_steps(resume, tmp_path):
     resume({})
     keys = {"train.epochs": 3}
-    assert prepare_adapt(keys, keys, tmp_path).config.train.steps is None
+    assert prepare_adapt(keys, tmp_path).config.train.steps is None
 
 
 def test_a_folder_keeps_its_sharding_only_where_the_devices_allow(resume):
@@ -120,3 +100,15 @@ def test_the_papers_configs_use_bfloat16_where_the_device_has_it(name, device, d
 def test_a_swept_dtype_is_named():
     with pytest.raises(UsageError, match="float32 or bfloat16"):
         runs_of(freeze({"sweep.grid": {"model.dtype": ["auto", "float32"]}}))
+
+
+def test_a_plain_copy_of_a_config_gives_every_key(resume):
+    config = jaxuda.get_config()
+    assert config == ConfigDict(config) == config
+    assert resume(config.to_dict()) == freeze({})
+
+
+def test_a_method_that_joins_a_folder_has_its_own_defaults(resume, tmp_path):
+    resume({}, first={"sweep.methods": ["source_only"]})
+    config = prepare_adapt({"sweep.methods": "source_only,cepc"}, tmp_path).config
+    assert (config.cepc.teachers, config.model.name) == ("stored", "google/flan-t5-small")

@@ -7,7 +7,8 @@ import pandas as pd
 import pytest
 
 import jaxuda
-from jaxuda.config.freeze import freeze, override
+from jaxuda.config.freeze import freeze
+from jaxuda.config.layers import override
 from jaxuda.config.sweep import runs_of
 from jaxuda.models.pretrained.weight_files import load_params
 from jaxuda.training.monitor import Monitor

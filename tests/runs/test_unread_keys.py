@@ -3,9 +3,9 @@ import pytest
 from jaxuda.commands.dry_run import plan_dry_run
 from jaxuda.config.freeze import flatten, freeze
 from jaxuda.config.schema import Config
-from jaxuda.methods import METHODS, lacks_head
-from jaxuda.runs.resolve import reads, warn_of_unread
+from jaxuda.methods import METHODS, lacks_head, reads
 from tests.support.processes import adapt_flags
+from tests.support.resolving import prepare_run
 
 CHANGED = {
     "alignment.weight": 0.3,
@@ -14,7 +14,6 @@ CHANGED = {
     "alignment.kernel_scales": [3.0],
     "alignment.quartic_coral": True,
     "alignment.critic_learning_rate": 0.5,
-    "auto.probe": False,
     "cepc.recipe": "released",
     "cepc.lambdas": [0.5],
     "cepc.given_lambdas": [0.5],
@@ -37,7 +36,6 @@ CHANGED = {
     "self_training.anchor": {"positive": 0.1},
     "self_training.loosen": False,
     "self_training.after_feuda": True,
-    "self_training.cautious": False,
     "task_vectors.scale": 2.0,
     "udalm.weight": 0.2,
 }
@@ -76,8 +74,8 @@ def test_keys_said_to_have_no_effect_change_no_stage(
         ({"sweep.methods": "source_only,cepc"}, {"alignment": {"weight": 3}}, True),
     ],
 )
-def test_only_a_change_that_no_run_reads_is_warned_of(keys, changes, warns, caplog):
-    warn_of_unread(changes, freeze(keys | changes))
+def test_only_a_change_that_no_run_reads_is_warned_of(keys, changes, warns, caplog, tmp_path):
+    prepare_run(keys, flatten(changes), tmp_path)
     assert len(caplog.records) == warns
 
 

@@ -13,11 +13,10 @@ from jaxuda.cli.output import summary
 from jaxuda.config.freeze import freeze
 from jaxuda.data.domains import Domain, pool
 from jaxuda.data.problem import Problem
-from jaxuda.methods import plan_for
+from jaxuda.methods import plan_for, upper_bounds
 from jaxuda.methods.task import Task
 from jaxuda.models.assembly import build_classifier
 from jaxuda.runs.plan import _tasks_for
-from jaxuda.runs.upper_bounds import UPPER_BOUNDS
 from jaxuda.system.fingerprint import fingerprint
 from jaxuda.trained.predictor import _renamed
 from tests.support.tiny_bert import domain
@@ -91,7 +90,7 @@ def test_few_shots_withhold_labels_and_only_on_request_texts(backbone):
 
 def test_source_and_target_never_trains_on_a_scored_text():
     sources, tests = (KITCHEN, GARDEN.take(range(30))), (CONCERT, GARDEN.take(range(30, 33)))
-    problem = UPPER_BOUNDS["source_target"](Problem(sources, GARDEN.texts, tests, GARDEN))
+    problem = upper_bounds.source_and_target(Problem(sources, GARDEN.texts, tests, GARDEN))
     rows = zip(problem.target_test.texts, problem.target_test.labels, strict=True)
     scored, trained = {text for text, label in rows if label}, set(pool(problem.sources).texts)
     assert scored
@@ -100,13 +99,13 @@ def test_source_and_target_never_trains_on_a_scored_text():
 
 def test_source_and_target_uses_a_training_split_alike_in_both_directions():
     there, back = (
-        UPPER_BOUNDS["source_target"](Problem((a,), b.texts, (GARDEN,), GARDEN, target_train=b))
+        upper_bounds.source_and_target(Problem((a,), b.texts, (GARDEN,), GARDEN, target_train=b))
         for a, b in ((KITCHEN, CONCERT), (CONCERT, KITCHEN))
     )
     assert there.sources == back.sources
     assert (set(there.sources), there.target_test) == ({KITCHEN, CONCERT}, GARDEN)
     leaky = Problem((KITCHEN,), (), (KITCHEN,), GARDEN, target_train=pool([CONCERT, GARDEN]))
-    assert UPPER_BOUNDS["oracle"](leaky).sources[0].texts == CONCERT.texts
+    assert upper_bounds.oracle(leaky).sources[0].texts == CONCERT.texts
 
 
 def test_masking_informative_words_at_inference_hurts_and_needs_no_new_training(

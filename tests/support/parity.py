@@ -43,7 +43,7 @@ def assert_answers_match(
     **how,
 ):
     """Of a T5 or a decoder."""
-    from benchmarks.peer.models import Peer
+    from benchmarks.speed.peer.models import Peer
 
     backbone = load_backbone(pretrained)
     model = dataclasses.replace(backbone.model, peft=tuning, lora_rank=3, lora_alpha=5.0, **how)
@@ -70,7 +70,7 @@ def assert_answers_match(
 def _padded(sequences):
     import torch
 
-    from benchmarks.peer.models import padded
+    from benchmarks.speed.peer.models import padded
 
     return padded([torch.tensor(ids, dtype=torch.long) for ids in sequences], "cpu")
 
@@ -82,7 +82,7 @@ def assert_classes_match(
     import torch
     import transformers
 
-    from benchmarks.peer.models import Tuning
+    from benchmarks.speed.peer.models import Tuning
 
     backbone = load_backbone(pretrained)
     model = dataclasses.replace(backbone.model, peft=tuning, classes=3, lora_rank=3, **how)
@@ -129,7 +129,7 @@ def assert_masked_tokens_match(pretrained, corpus, tuning="lora", widths=(96, 24
     import torch
     import transformers
 
-    from benchmarks.peer.models import Tuning
+    from benchmarks.speed.peer.models import Tuning
 
     backbone = load_backbone(pretrained)
     model = dataclasses.replace(backbone.model, peft=tuning, lora_rank=3)

@@ -17,7 +17,9 @@ import jaxuda
 from jaxuda.commands.dry_run import plan_dry_run
 from jaxuda.config.files import SHIPPED, get_config
 from jaxuda.config.freeze import flatten, freeze
+from jaxuda.config.sweep import runs_of
 from jaxuda.methods import METHODS, lacks_head
+from jaxuda.runs.folders import keys_but
 from tests.support import tiny, tiny_bert, tiny_gpt2
 from tests.support.processes import ROOT, python
 from tests.support.saved import saved_by_transformers
@@ -80,14 +82,21 @@ def every_model():
     }
 
 
-def fingerprints(keys):
-    """By stage. Those of later rounds rest on the made-up results of a dry run."""
-    [group] = plan_dry_run(freeze(keys), "cpu")
+def fingerprints(keys, stored=()):
+    """By stage, beside the `stored` ones. Later rounds rest on a dry run's made-up results."""
+    with tempfile.TemporaryDirectory() as folder:
+        for name in stored:
+            Path(folder, "stages", name).mkdir(parents=True, exist_ok=True)
+        [group] = plan_dry_run(freeze(keys), "cpu", workdir=Path(folder))
     return {stage.name: stage.fingerprint for stage in group.stages}
 
 
 def probabilities(run):
     return pd.read_csv(f"{run}/predictions.csv").filter(like="p_")
+
+
+def what_its_runs_read(config):
+    return {run.folder: keys_but(run.config, ()) for run in runs_of(config)}
 
 
 def shipped_names():

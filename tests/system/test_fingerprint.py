@@ -4,7 +4,6 @@ import dataclasses
 import pytest
 
 from jaxuda.config.freeze import freeze
-from jaxuda.config.schema import ADDED_KEYS
 from jaxuda.data.batches.examples import Ragged
 from jaxuda.data.batches.sampling import Stream
 from jaxuda.data.domains import Domain
@@ -12,7 +11,7 @@ from jaxuda.data.text.codecs import PromptCodec
 from jaxuda.methods import METHODS
 from jaxuda.methods.task import Task
 from jaxuda.system import fingerprint as fingerprints_module
-from jaxuda.system.fingerprint import added_field, fingerprint, identity
+from jaxuda.system.fingerprint import fingerprint, identity
 from jaxuda.training.stage import Result, supervised_loss
 from tests.support import tiny
 from tests.support.stages import stage
@@ -73,13 +72,6 @@ def test_a_move_or_a_new_name_changes_no_fingerprint_and_a_new_version_does(back
         seen.add(fingerprint(base))
 
 
-def test_a_later_field_is_left_out_only_at_the_releases_value():
-    before = identity("record")(dataclasses.make_dataclass("Before", ["size"]))
-    later = ("shared", bool, added_field(True, released=False))
-    after = identity("record")(dataclasses.make_dataclass("After", ["size", later]))
-    assert fingerprint(before(3)) == fingerprint(after(3, False)) != fingerprint(after(3))
-
-
 def test_every_part_of_a_built_in_methods_stages_is_declared_once(monkeypatch):
     met, describe = set(), fingerprints_module._describe
 
@@ -90,7 +82,7 @@ def test_every_part_of_a_built_in_methods_stages_is_declared_once(monkeypatch):
 
     monkeypatch.setattr(fingerprints_module, "_describe", noting)
     monkeypatch.chdir(STORED / "format1")
-    for keys in every_method(ADDED_KEYS).values():
+    for keys in every_method().values():
         fingerprints(keys)
     assert len(met) > 25
     assert len({vars(one)["__identity__"] for one in met}) == len(met)

@@ -4,12 +4,12 @@ import jax
 import numpy as np
 import pytest
 
-from benchmarks.memory import step_memory
 from jaxuda import losses
 from jaxuda.data.batches.sampling import Sampler, Stream
 from jaxuda.methods.alignment import Alignment, aligned_loss
 from jaxuda.models.classifiers import PromptModel, weight_shapes
 from jaxuda.models.families.t5 import T5Config
+from jaxuda.training.sizing import size_step
 from jaxuda.training.stacking import Stack
 from jaxuda.training.stage import Schedule, Stage, supervised_loss
 from tests.support import tiny
@@ -65,8 +65,14 @@ DEEP = T5Config(64, 128, 4, encoder_layers=4, decoder_layers=4, head_width=16, v
 
 @pytest.mark.slow
 def test_accumulating_saves_memory():
-    whole, parts = (step_memory(PromptModel(DEEP), 8, k) for k in (1, 4))
-    assert parts["working"] < whole["working"] / 3
+    streams = {"examples": Stream(tiny.random_examples(64, longest=250), 32, row_width=256)}
+
+    def working_memory(microbatches):
+        schedule = Schedule(100, 3e-3, 6, 1.0, microbatches=microbatches)
+        stage = Stage("", PromptModel(DEEP), supervised_loss, streams, schedule, seed=0)
+        return size_step(Stack([stage], jax.devices()[:1]), weight_shapes(DEEP))[0].working
+
+    assert working_memory(4) < working_memory(1) / 3
 
 
 def test_rematerialising_keeps_far_less_for_the_backward_pass():

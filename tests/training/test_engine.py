@@ -15,9 +15,11 @@ from jaxuda.config.schema import MeshConfig, TrainConfig
 from jaxuda.data.batches.sampling import Stream
 from jaxuda.errors import DivergedError, UsageError
 from jaxuda.system.fingerprint import fingerprint
+from jaxuda.training import sizing
 from jaxuda.training.checkpoints import Checkpoints
-from jaxuda.training.engine import Engine, Rounds
+from jaxuda.training.engine import Engine
 from jaxuda.training.monitor import Monitor
+from jaxuda.training.rounds import Rounds
 from jaxuda.training.sizing import size_step
 from jaxuda.training.stacking import Stack
 from jaxuda.training.stage import Trained
@@ -170,7 +172,7 @@ def test_a_loss_that_is_not_finite_stops_and_keeps_the_last_good_checkpoint(
 
     name = fingerprint(backbone.revision, broken)
     with contextlib.closing(Checkpoints(tmp_path / "checkpoints", [name])) as saves:
-        stack = Stack([broken], jax.devices()[:1])
+        stack = Stack([broken.on_backbone(backbone.revision)], jax.devices()[:1])
         step, state, _ = saves.restore(stack.first_state(backbone.frozen), stack)
         assert str(saves.latest()) in str(failure)
     assert (step, bool(state.diverged[0])) == (4, False)
@@ -252,7 +254,7 @@ def test_a_stack_is_cut_to_the_memory_that_its_program_needs(backbone, tmp_path,
     stages = [stage(backbone, seed) for seed in range(3)]
     two = Stack(stages[:2], jax.devices()[:1])
     limit = int(1.2 * sum(size_step(two, backbone.frozen)[0]))
-    monkeypatch.setattr("jaxuda.training.engine.device_memory", lambda: limit)
+    monkeypatch.setattr("jaxuda.training.sizing.device_memory", lambda: limit)
     results = engine(tmp_path, backbone, stack=3).run(stages)
     assert [result.summary["stacked_runs"] for result in results] == [2, 2, 1]
 
@@ -269,15 +271,14 @@ def test_the_next_program_compiles_on_another_thread_while_this_one_trains(backb
 
 
 @pytest.mark.parametrize(("platform", "work"), [("gpu", ["lower"]), ("tpu", ["compile"])])
-def test_a_gpu_only_lowers_ahead(backbone, tmp_path, monkeypatch, platform, work):
-    done, ours = [], engine(tmp_path, backbone)
-    for name in ("lower", "compile"):
-        monkeypatch.setattr(
-            f"jaxuda.training.engine.{name}_step", lambda *_, x=name: done.append(x)
-        )
-    ours._upcoming = Stack([stage(backbone)], [types.SimpleNamespace(platform=platform)])
-    ours._compile_upcoming()
-    ours._compiler.shutdown()
+def test_a_gpu_only_lowers_ahead(backbone, monkeypatch, platform, work):
+    done = []
+    step = types.SimpleNamespace(lower=lambda *_: done.append("lower"))
+    monkeypatch.setattr(Stack, "step_function", lambda _: step)
+    monkeypatch.setattr(sizing, "step_shapes", lambda *_: ())
+    monkeypatch.setattr(sizing, "compile_step", lambda *_: done.append("compile"))
+    stack = Stack([stage(backbone)], [types.SimpleNamespace(platform=platform)])
+    sizing.compile_ahead(stack, backbone.frozen, None)
     assert done == work
 
 

@@ -3,6 +3,7 @@
 tests/runs/test_faults.py has the folder that a kill leaves at each other write.
 """
 
+import json
 import re
 import signal
 
@@ -69,8 +70,11 @@ def sweep(settings, tmp_path_factory):
     keys = settings | {"train.steps": 12, "train.checkpoint_every": 4, "train.eval_every": 3}
     keys |= {"method": ROOT / "tests/support/methods/carrying.py", "data.max_length": 32}
     keys |= {"sweep.grid": {"options.weight": [0.5, 5]}, "mesh.workers": 2}
+    keys |= {"mesh.max_devices": 2}
     folder = tmp_path_factory.mktemp("workers")
     assert python("launch.py", *adapt_flags(keys, folder)).returncode == 0
+    [stage] = json.loads(next(folder.glob("*/metrics.json")).read_text())["stages"]
+    assert stage["stacked_runs"] == 2
     return keys, folder
 
 
@@ -80,7 +84,9 @@ def results_in(folder):
 
 
 @pytest.mark.parametrize(("name", "status"), [rarely("SIGKILL", -9), ("SIGTERM", 143)])
-def test_workers_with_carried_state_resume_bit_for_bit(sweep, tmp_path, name, status):
+def test_a_sweep_on_two_workers_with_carried_state_resume_bit_for_bit(
+    sweep, tmp_path, name, status
+):
     flags, expected = adapt_flags(sweep[0], tmp_path), results_in(sweep[1])
     killed = python("-m", "tests.support.killed", name, "step", 11, *flags)
     assert (killed.returncode, "Traceback" in killed.stderr) == (status, False), killed.stderr
@@ -91,7 +97,7 @@ def test_workers_with_carried_state_resume_bit_for_bit(sweep, tmp_path, name, st
 
 
 def test_two_workers_give_the_results_of_one(sweep, tmp_path):
-    jaxuda.run(sweep[0] | {"mesh.workers": 1}, tmp_path)
+    jaxuda.run(sweep[0] | {"mesh.workers": None, "mesh.max_devices": 1}, tmp_path)
     for path in (found := [*tmp_path.glob(f"*/{OUTPUTS[0]}")]):
         ours, theirs = (load_params(x / path.relative_to(tmp_path)) for x in (sweep[1], tmp_path))
         assert relative_error(change(ours), change(theirs)) < 1e-4

@@ -36,13 +36,6 @@ def test_runs_share_a_stack_if_devices_would_otherwise_be_idle(backbone):
     assert grouped(runs, devices=8)[1] == [[170, 250]]
 
 
-def test_independent_dropout_keeps_each_run_at_its_own_widths(backbone):
-    runs = [run for n in (250, 230, 120) for run in stages_of(backbone, n, 2, shared_dropout=False)]
-    for stack in grouped(runs, devices=8)[0]:
-        alone = {Stack([run], jax.devices()[:1]).layouts["examples"].widths for run in stack.stages}
-        assert alone == {stack.layouts["examples"].widths}
-
-
 @pytest.mark.parametrize(
     ("count", "devices", "most", "sizes"),
     [(15, 1, 10, [8, 7]), (60, 8, 50, [32, 28]), (20, 8, 12, [8, 8, 4]), (5, 8, 2, [2, 2, 1])],

@@ -143,7 +143,7 @@ def test_the_devices_really_split_the_work_and_the_state_is_donated(backbone, st
 
 
 def test_training_follows_pytorch_with_clipping_on_the_trainable_tree_alone(tiny_folder):
-    from benchmarks.peer.models import Peer
+    from benchmarks.speed.peer.models import Peer
 
     backbone = load_backbone(find_pretrained(str(tiny_folder)), ModelConfig(dropout=0.0))
     schedule = Schedule(steps=8, learning_rate=0.02, warmup_steps=2, clip_norm=0.05)

@@ -10,11 +10,10 @@ from jaxtyping import Int
 from jaxuda.data.batches.packing import Packed, Widths, fill_rows, plan_rows
 from jaxuda.data.batches.sampling import Sampler, Stream
 
-_SAMPLED_EXAMPLES, _MEASURED_EXAMPLES = 2048, 8192
+_SAMPLED_EXAMPLES, _SAMPLED_STEPS = 8192, 512
 # Costs in units of one input token's matrix products, from the FLOPs of the T5 shapes.
 ANSWER_COST = 2.0  # The decoder's layers, and the projection onto the vocabulary.
-_ATTENTION_COST = 1 / 1024  # For each token of the row.
-_FUSED_ATTENTION_COST = 1 / 2048  # The same, where queries share their dropout.
+_ATTENTION_COST = 1 / 2048  # For each token of the row.
 _SHAPE_COST = 0.2  # A second compilation must save this share of the work.
 _DEVIATIONS = 3
 _UNEVEN = 0.7  # With fewer real tokens than this, one shape for every step wastes too much.
@@ -42,19 +41,22 @@ class Demand(NamedTuple):
     layouts: tuple[Layout, ...]  # Each holds its batches. They have ever more and narrower rows.
 
 
-def measure_demand(stream: Stream, microbatches: int, free: bool, multiple: int = 8) -> Demand:
-    """Unless the widths are `free` to be chosen with a stack's other runs, it has one layout."""
-    sample, growth = _sample(stream, microbatches, _MEASURED_EXAMPLES, 512)
+def measure_demand(stream: Stream, microbatches: int, multiple: int = 8) -> Demand:
+    """Its layouts hold every batch, unless the width is given or the batches are too uneven."""
+    sample, growth = _sample(stream, microbatches)
+    least = Widths(*stream.corpus.longest())
     totals = sample.sum(axis=1)
     tokens = float(totals.sum(axis=1).mean())
-    if free and not stream.row_width:
+    if not stream.row_width:
         # A stage has far more steps than the sample, and one fuller step costs a compilation.
         margins = growth + 2.5 * totals.std(axis=0) / np.maximum(totals.mean(axis=0), 1)
-        layouts = _tight_layouts(sample, margins, Widths(*stream.corpus.longest()), multiple)
+        layouts = _tight_layouts(sample, margins, least, multiple)
         best = shared_layout([Demand(tokens, layouts)])
         if tokens >= _UNEVEN * best.rows * (sum(best.widths) - multiple):
             return Demand(tokens, layouts)
-    return Demand(tokens, (choose_layout(stream, microbatches),))
+    # A part of the sample, as each candidate packs all of its batches.
+    grown = np.minimum(least, np.rint(growth * sample[: max(4, len(sample) // 4)]).astype(int))
+    return Demand(tokens, (_growing_layout(grown, least, stream.row_width),))
 
 
 def shared_layout(demands: Iterable[Demand], shards: int = 1) -> Layout:
@@ -66,22 +68,17 @@ def shared_layout(demands: Iterable[Demand], shards: int = 1) -> Layout:
         return Layout(Widths(*map(max, zip(*narrowest, strict=True))), rows)
 
     def cost(layout: Layout) -> float:
-        tokens = round_up(layout.rows, shards) * (
-            layout.widths.inputs + ANSWER_COST * layout.widths.answers
-        )
-        return tokens * (1 + _FUSED_ATTENTION_COST * max(layout.widths))
+        return round_up(layout.rows, shards) * row_cost(layout.widths)
 
     fewest = max(own[0].rows for own in options)
     counts = {max(fewest, layout.rows) for own in options for layout in own}
     return min(map(with_rows, sorted(counts)), key=cost)
 
 
-def _sample(
-    stream: Stream, microbatches: int, examples: int, most_steps: int
-) -> tuple[Int[np.ndarray, "batches size 2"], float]:
+def _sample(stream: Stream, microbatches: int) -> tuple[Int[np.ndarray, "batches size 2"], float]:
     """The lengths of some batches, and how much longer those of another window may be."""
     sampler = Sampler(stream, seed=0)
-    steps = min(max(4, examples // stream.batch_size), most_steps)
+    steps = min(max(4, _SAMPLED_EXAMPLES // stream.batch_size), _SAMPLED_STEPS)
     lengths = sampler.batches(range(steps), microbatches).lengths
     sizes = lengths.max(axis=1)
     growth = 1 + _DEVIATIONS * sampler.drift * sizes.std() / sizes.mean()
@@ -112,18 +109,14 @@ def _tight_layouts(
             return tuple(layouts)
 
 
-def choose_layout(stream: Stream, microbatches: int = 1) -> Layout:
-    """The cheapest for this stream alone, if its fuller steps take more rows.
-
-    Stages of 0.1.0 resume with these very widths, on which their dropout depends.
-    """
-    sample, growth = _sample(stream, microbatches, _SAMPLED_EXAMPLES, 256)
-    totals, priced, least = sample.sum(axis=(0, 1)), [], Widths(*stream.corpus.longest())
-    sample = np.minimum(least, (growth * sample).round().astype(int))
-    for widths in _candidates(least, totals[1] / totals[0], stream.row_width):
+def _growing_layout(sample: np.ndarray, least: Widths, given_width: int | None) -> Layout:
+    """The cheapest if its fuller steps take more rows."""
+    inputs, answers = sample.sum(axis=(0, 1))
+    priced = []
+    for widths in _candidates(least, answers / inputs, given_width):
         needed = [len(plan_rows(lengths, widths)) for lengths in sample]
-        for rows in set(needed):
-            priced.append((_cost(layout := Layout(widths, rows), needed), layout))
+        layouts = [Layout(widths, rows) for rows in set(needed)]
+        priced += [(_cost(layout, needed), layout) for layout in layouts]
     return min(priced)[1]
 
 

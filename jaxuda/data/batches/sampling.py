@@ -12,10 +12,10 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from jaxuda.data.batches.examples import LABEL, Corpus, Examples, concatenate
-from jaxuda.system.fingerprint import added_field, identity
+from jaxuda.system.fingerprint import identity
 
 # Enough batches to even out their lengths, and few enough to mask in a moment.
-_MAX_WINDOW, _MAX_UNPAIRED_WINDOW = 512, 256
+_MAX_WINDOW = 512
 _ORDER, _WINDOW, _VIEW = range(3)
 _SWAP_ROUNDS = 8
 _VARYING = 2  # Tokens. Masked answers vary by more, and the words of labels by less.
@@ -35,10 +35,8 @@ class Stream:
     balance_lengths: bool = True
     chances: Float[np.ndarray, "examples"] | None = None
     row_width: int | None = None  # By default, the cheapest for these lengths.
-    # Whether its texts decide its draws, so that all methods draw alike. If not, its name does.
-    paired: bool = added_field(True, released=False)
     # A stream whose very rows it draws, in their order. Its own corpus has another view of each.
-    follows: "Stream | None" = added_field(None, released=None)
+    follows: "Stream | None" = None
 
     @functools.cached_property
     def checksum(self) -> int:
@@ -47,7 +45,7 @@ class Stream:
 
     def sides(self, examples: Examples) -> Int[np.ndarray, "examples 2"]:
         """The lengths of input and answer that batches are evened out by."""
-        if not self.paired or examples.choices == 1:
+        if examples.choices == 1:
             return examples.lengths
         # Only a right answer counts, so that scoring every label changes no batch.
         answers = examples.answers.lengths.reshape(-1, examples.choices)
@@ -75,9 +73,8 @@ class Sampler:
 
     def __init__(self, stream: Stream, seed: int, salt: int = 0) -> None:
         """`salt` sets apart the streams of one stage."""
-        most = _MAX_WINDOW if stream.paired else _MAX_UNPAIRED_WINDOW
         self._stream = stream
-        self.window = min(max(1, len(stream.corpus) // stream.batch_size), most)  # In steps.
+        self.window = min(max(1, len(stream.corpus) // stream.batch_size), _MAX_WINDOW)  # In steps.
         self._dealt = functools.lru_cache(3)(
             functools.partial(_deal, stream, (seed, salt), self.window)
         )
@@ -125,26 +122,26 @@ def _deal(
         indices = np.concatenate(epochs)[offset : offset + size]
     else:
         indices = rng_for(_ORDER, window).choice(count, size, p=stream.chances)
-    examples = stream.corpus.draw(indices, rng := rng_for(_WINDOW, window))
+    rng = rng_for(_WINDOW, window)
+    examples = stream.corpus.draw(indices, rng)
     sides = stream.sides(examples)
     if view is not stream:
         examples = view.corpus.draw(indices, rng_for(_VIEW + view.checksum, window))
     if not stream.balance_lengths:
         return examples, np.arange(size).reshape(batches, -1), sides.max(axis=1)
     dealt = balance(sides.max(axis=1), batches)
-    if stream.paired and sides.std(axis=0).min() > _VARYING:
+    if sides.std(axis=0).min() > _VARYING:
         _even_both_sides(dealt, sides, rng)
     return examples, rng.permutation(dealt), sides.max(axis=1)
 
 
 def salts(streams: Mapping[str, Stream]) -> dict[str, int]:
-    """For the samplers of a stage's streams. Two streams of the same texts draw apart."""
+    """A stream's texts decide its draws, so all methods draw alike. Two in one stage draw apart."""
     found, seen = {}, Counter[int]()
     for name, stream in sorted(streams.items()):
         if not stream.follows:
-            salt = stream.checksum if stream.paired else zlib.crc32(name.encode())
-            found[name] = salt + seen[salt]
-            seen[salt] += 1
+            found[name] = stream.checksum + seen[stream.checksum]
+            seen[stream.checksum] += 1
     for name, stream in streams.items():
         if leader := stream.follows:
             its_own = (found[other] for other in sorted(streams) if streams[other] is leader)

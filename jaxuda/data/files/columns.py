@@ -10,13 +10,11 @@ import pandas as pd
 
 from jaxuda.data.domains import Text
 from jaxuda.data.files.headers import LABEL_NAMES, TEXT_NAMES, folded
-from jaxuda.data.files.labels import label_key
 from jaxuda.data.files.reading import LONGEST_CELL
 from jaxuda.data.files.tables import Table
 from jaxuda.errors import UsageError
 
 _SAMPLE = 1000
-_MOST_GUESSED_CLASSES = 50
 
 
 def named(table: Table, wanted: str) -> str | None:
@@ -27,9 +25,10 @@ def named(table: Table, wanted: str) -> str | None:
 
 def require(table: Table, wanted: str, key: str, candidates: Sequence[str] = ()) -> str:
     """The column named `wanted` or else the only candidate."""
-    if found := named(table, wanted) or (len(candidates) == 1 and candidates[0]):
-        return found
-    either = f", of which {list(candidates)} could be it" * bool(candidates)
+    found = named(table, wanted)
+    if found or len(candidates) == 1:
+        return found or candidates[0]
+    either = f", of which {list(candidates)} could be it" if candidates else ""
     raise UsageError(
         f"{table.name} has no column {wanted!r}. Its columns are {list(table.columns)[:50]}"
         f"{either}. Name the one to read with --config.data.{key}=NAME."
@@ -65,18 +64,15 @@ def text_candidates(table: Table, but: Collection[str] = ()) -> list[str]:
 
 
 def label_candidates(table: Table, but: Collection[str]) -> list[str]:
-    """Those with a usual name, or else those with a few values that repeat."""
+    """Those with a usual name, or else the only other column, unless all of its values differ."""
     columns = [column for column in table.columns if column not in but]
-    if usual := [column for column in columns if folded(column) in LABEL_NAMES]:
+    usual = [column for column in columns if folded(column) in LABEL_NAMES]
+    if "2" not in table.columns:  # Under a header, the column 1 is pandas' unnamed index.
+        columns = [column for column in columns if column != "1"]
+    if usual or len(columns) != 1:
         return usual
-    if len(columns) == 1 and len(set(_sample(table, columns[0]))) < len(table.columns[columns[0]]):
-        return columns
-    samples = {column: _sample(table, column) for column in columns}
-    return [
-        column
-        for column, cells in samples.items()
-        if 2 <= len(set(map(label_key, cells))) <= min(_MOST_GUESSED_CLASSES, len(cells) // 2)
-    ]
+    cells = _sample(table, columns[0])
+    return columns if len(set(cells)) < len(cells) else []
 
 
 def cells_of(table: Table, column: str) -> list[str]:

@@ -14,6 +14,7 @@ from urllib.parse import unquote
 from jaxuda.data.domains import in_reading_order
 from jaxuda.data.files.archives import MOST_FILES
 from jaxuda.data.files.formats import PLAIN, READERS, Reader, find_reader
+from jaxuda.data.files.formats.json_rows import json_rows
 from jaxuda.data.files.formats.text_lines import plain_rows
 from jaxuda.data.files.headers import TEXT_NAMES, folded
 from jaxuda.data.files.reading import (
@@ -21,13 +22,11 @@ from jaxuda.data.files.reading import (
     MOST_NESTING,
     File,
     ReadOptions,
-    Row,
     Rows,
     check_size,
     encoding_of,
     lines,
     listed,
-    with_common_encoding,
 )
 from jaxuda.data.files.splits import SAVED, is_split
 from jaxuda.errors import UsageError, number_of
@@ -51,9 +50,9 @@ class Piece(NamedTuple):
     by_folder: bool = False  # Whether its labels are only the names of folders.
 
 
-def walk(folder: Path, name: str, left_out: list[str]) -> Iterator[File]:
-    """Every file below it. What cannot be one of data is added to `left_out`."""
-    seen = {folder.resolve()}
+def walk(folder: Path, name: str) -> tuple[list[File], list[str]]:
+    """Every file below it, and the names of what cannot be one of data."""
+    seen, left_out = {folder.resolve()}, []
 
     def below(within: PurePath) -> Iterator[File]:
         if len(within.parts) > MOST_NESTING:
@@ -72,9 +71,9 @@ def walk(folder: Path, name: str, left_out: list[str]) -> Iterator[File]:
                 seen.add((folder / place).resolve())
                 yield from below(place)
 
-    for count, file in enumerate(below(PurePath()), start=1):
-        check_size(name, count, MOST_FILES, "Put its texts in a table.", "files or more")
-        yield file
+    files = list(itertools.islice(below(PurePath()), MOST_FILES + 1))
+    check_size(name, len(files), MOST_FILES, "Put its texts in a table.", "files or more")
+    return files, left_out
 
 
 def is_data(file: File) -> bool:
@@ -125,53 +124,23 @@ def _short(folder: str, file: File) -> str:
 
 
 def _readers(files: Sequence[File], reading: ReadOptions) -> dict[File, Reader]:
-    """Beside tables, plain text is more likely notes than rows, and a log or a lone object too."""
+    """Beside tables, plain text is more likely notes than rows, and so is a lone object."""
     found = {x: reader for x in files if x.size and (reader := find_reader(x, reading))}
-
-    def is_table(file: File, reader: Reader) -> bool:
-        if file.suffix in _TABLES:
-            return file.suffix != ".json" or not _is_one_object(file, reading)
-        return reader is not plain_rows and (
-            file.suffix in PLAIN or _names_its_texts(file, reading)
-        )
-
-    tables = {file: reader for file, reader in found.items() if is_table(file, reader)}
-    plain: dict[File, Reader] = {
-        file: reader for file, reader in found.items() if reader is plain_rows
-    }
+    plain: dict[File, Reader] = {x: reader for x, reader in found.items() if reader is plain_rows}
+    tables = {x: found[x] for x in found if x not in plain and not _is_metadata(x, reading)}
     # Objects, one to a file, may be the rows themselves.
     return tables or (plain if 2 * len(plain) >= len(found) else found)
 
 
-def _peek(file: File, reading: ReadOptions) -> list[Row] | None:
-    """Its first rows, or None if it cannot be read."""
-    quiet = replace(reading, notes=[])
-    try:
-        reader = find_reader(file, quiet)
-        return [*itertools.islice(reader(file, quiet), 1, _PEEKED)] if reader else None
-    except Exception:  # If it is one of the data, reading it names the cause.
-        return None
-
-
-def _is_one_object(file: File, reading: ReadOptions) -> bool:
-    """One that describes the data, or one that has no column of texts."""
-    if file.size > _SMALL or not file.head(99).lstrip().startswith(b"{"):
+def _is_metadata(file: File, reading: ReadOptions) -> bool:
+    """A small JSON object that is no table of texts."""
+    if file.suffix != ".json" or file.size > _SMALL or file.head(99).lstrip()[:1] != b"{":
         return False
-    rows = _peek(file, reading)
-    if rows is None:
+    try:
+        rows = [*itertools.islice(json_rows(file, replace(reading, notes=[])), 1, 3)]
+    except UsageError:  # If it is one of the data, reading it names the cause.
         return "meta" in file.place.name or "info" in file.place.name or file.place.name in SAVED
-    return not (_has_texts(rows, reading) and (len(rows) > 1 or reading.wanted[0] in rows[0]))
-
-
-def _names_its_texts(file: File, reading: ReadOptions) -> bool:
-    names = {folded(name) for row in _peek(file, reading) or () for name in row}
-    return bool(names & {*TEXT_NAMES, folded(reading.wanted[0])})
-
-
-def _has_texts(rows: Sequence[Row], reading: ReadOptions) -> bool:
-    names = {*TEXT_NAMES, folded(reading.wanted[0])}
-    cells = ((name, cell) for row in rows for name, cell in row.items() if isinstance(cell, str))
-    return any(folded(name) in names or len(cell.split()) > 2 for name, cell in cells)
+    return len(rows) < 2 and not any(reading.wanted[0] in row for row in rows)
 
 
 def _documents(files: Sequence[File], reading: ReadOptions) -> dict[File, str]:
@@ -180,19 +149,24 @@ def _documents(files: Sequence[File], reading: ReadOptions) -> dict[File, str]:
     kinds = {x: mimetypes.types_map.get(x.suffix, "text") for x in files if x.suffix not in _TABLES}
     texts = [file for file, kind in kinds.items() if kind.startswith(("text", "message"))]
     found = _by_class(texts) or (dict.fromkeys(texts, "") if reading.one_text_per_file else {})
-    if not found:
-        return {}
-    named = (
-        x
-        for x in files
-        if x.suffix in _TABLES and not (x.suffix == ".json" and _is_one_object(x, reading))
-    )
-    if any(_has_texts(_peek(x, reading) or (), reading) for x in itertools.islice(named, _PEEKED)):
+    tables = (x for x in files if x.suffix in _TABLES and not _is_metadata(x, reading))
+    if not found or any(_has_texts(x, reading) for x in itertools.islice(tables, _PEEKED)):
         return {}
     for _, own in itertools.groupby(found, lambda file: file.place.parent):
         if all(find_reader(x, reading) not in (plain_rows, None) for x in itertools.islice(own, 3)):
             return {}
     return {x: label for x, label in found.items() if x.encoding or b"\0" not in x.head(_SMALL)}
+
+
+def _has_texts(table: File, reading: ReadOptions) -> bool:
+    """As against a list of the other files, say."""
+    try:
+        rows = READERS[table.suffix](table, replace(reading, notes=[]))
+        cells = [cell for row in itertools.islice(rows, _PEEKED) for cell in row.items()]
+    except Exception:  # Each format's library has its own. It is then named as left out.
+        return False
+    names = {*TEXT_NAMES, folded(reading.wanted[0])}
+    return any(folded(name) in names or len(str(cell).split()) > 2 for name, cell in cells)
 
 
 def _by_class(files: Sequence[File]) -> dict[File, str]:
@@ -214,14 +188,13 @@ def _document_rows(name: str, files: dict[File, str], reading: ReadOptions) -> R
     if reading.one_text_per_file is None:
         note += " If each line is one, set data.one_text_per_file=false."
     reading.notes.append(note)
-    reading = with_common_encoding([*files], reading)
     encodings = Counter(encoding_of(file, reading) for file in files)
     if others := [f"as {x} ({n})" for x, n in encodings.items() if not x.startswith("utf-8")]:
         reading.notes.append(
             f"{name}: some files are not UTF-8, and are read {listed(others)}. "
             "If that garbles them, set data.encoding."
         )
-    yield dict.fromkeys([column, FILE, *[reading.label] * bool(classes)], "")
+    yield dict.fromkeys([column, FILE, reading.label] if classes else [column, FILE], "")
     for file, label in files.items():
         about = {FILE: file.place.as_posix()} | ({reading.label: label} if classes else {})
         if by_line:

@@ -60,7 +60,9 @@ def table_rows(grid: Iterable[Line], name: str, reading: ReadOptions) -> Iterato
         else:
             if waiting and width == 1:  # There they are empty texts.
                 yield from ({columns[0]: ""} for _ in range(waiting))
-            blank, waiting = blank + waiting * (width > 1), 0
+            elif waiting:
+                blank += waiting
+            waiting = 0
             fitted = cells if len(cells) == width else _fitted(line, columns, name)
             yield dict(zip(columns, fitted, strict=True))
     repeat = f"of the header, on line {listed(repeated)},"
@@ -74,7 +76,7 @@ def table_rows(grid: Iterable[Line], name: str, reading: ReadOptions) -> Iterato
 
 def _fitted(line: Line, columns: Sequence[str], name: str) -> list[str]:
     if len(line.cells) < len(columns) or any(map(str.strip, line.cells[len(columns) :])):
-        lone = " For a text on each line, name the file .txt." * (len(columns) == 1)
+        lone = " For a text on each line, name the file .txt." if len(columns) == 1 else ""
         cells = number_of(len(line.cells), "cell", "cells")
         raise UsageError(
             f"{name}, line {line.number}: {cells}, but the columns are "
@@ -122,7 +124,7 @@ def find_header(start: Sequence[Line], name: str, reading: ReadOptions) -> Line 
     if named and not (given and header_score(named, reading) < 2 and not _has_data(given, lines)):
         return named
     if reading.header_row is None:
-        return _by_contrast(full[0], lines, name, reading)
+        return _by_values(full[0], lines, name, reading)
     if reading.header_row and given is None:
         raise UsageError(f"{name} has nothing on line {reading.header_row}, data.header_row.")
     return given
@@ -142,21 +144,17 @@ def _by_names(lines: Sequence[Line], full: Sequence[Line], reading: ReadOptions)
     return max(ranked)[-1] if ranked else None
 
 
-def _by_contrast(
-    first: Line, lines: Sequence[Line], name: str, reading: ReadOptions
-) -> Line | None:
+def _by_values(first: Line, lines: Sequence[Line], name: str, reading: ReadOptions) -> Line | None:
+    """A first line with no known name is settled only by a column of labels or of numbers."""
     columns = _columns(first, lines)
-    is_data = any(map(_is_value, columns))
-    if is_data or any(map(_is_sentence, columns)):
-        is_alone = first is lines[0] or len(first.cells) == len(lines[0].cells)
-        # A sentence may also head a column, if the cell beside it is no label.
-        if is_alone and (is_data or not any(map(_stands_out, columns))):
+    if any(map(_is_value, columns)):
+        if first is lines[0] or len(first.cells) == len(lines[0].cells):
             reading.notes.append(
                 f"{name} has no header, so its columns are named 1, 2 and so on. "
                 "If it has one, set --config.data.header_row to that line."
             )
             return None
-    elif any(_is_name(one, most_words=min(2, len(columns))) for one in columns):
+    elif any(map(_stands_out, columns)) and not any(map(_is_sentence, columns)):
         reading.notes.append(
             f"{name}: line {first.number}, {first.cells[:5]}, is taken for the header. "
             "If there is none, set --config.data.header_row=0."
@@ -202,15 +200,8 @@ def _recurs(column: Column) -> bool:
 
 
 def _stands_out(column: Column) -> bool:
-    """Above a few values that repeat, and none of them."""
+    """Above numbers, or above a few values that repeat, and none of them."""
     cell, below = column
     values = set(map(folded, below))
-    return bool(cell and below) and len(values) <= len(below) / 4 and folded(cell) not in values
-
-
-def _is_name(column: Column, most_words: int) -> bool:
-    """A word or two above numbers, or above nothing but longer texts."""
-    cell, below = column
-    is_short = len(cell.split()) <= most_words and not cell.endswith((".", "!"))
-    longer = is_short and sum(len(x.split()) > 2 for x in below) >= 0.98 * len(below)
-    return len(below) > 4 and (longer or all(map(_NUMBER.fullmatch, below)))
+    is_few = len(values) <= len(below) / 4 and folded(cell) not in values
+    return len(below) > 4 and (is_few or all(map(_NUMBER.fullmatch, below)))

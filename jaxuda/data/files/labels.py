@@ -50,7 +50,8 @@ def spellings(labels: Iterable[str], notes: list[str], by_value: bool = True) ->
     chosen = {key: max(ways, key=lambda way: (ways[way], way)) for key, ways in forms.items()}
     for key, ways in forms.items():
         if len(ways) > 1:
-            hint = " data.label_map can give each a name of its own." * bool(_NUMBER.fullmatch(key))
+            is_number = _NUMBER.fullmatch(key)
+            hint = " data.label_map can give each a name of its own." if is_number else ""
             notes.append(f"{sorted(ways)} are taken to be the same, {chosen[key]!r}.{hint}")
     return {label: chosen[label_key(label, by_value)] for label in counts}
 

@@ -52,40 +52,28 @@ def _pieces(place: str, unpacker: Unpacker, reading: ReadOptions) -> Iterator[Pi
     name, part = place, ""
     if "#" in name and not Path(name).expanduser().exists():
         name, _, part = name.rpartition("#")
-    path, left_out = Path(name).expanduser(), list[str]()
+    path = Path(name).expanduser()
     if name.startswith(HUB) or is_saved(path):
-        yield Piece(place, data_set_rows(name, part, reading))
-    elif path.is_dir() and not reading.detect_format:
-        reading.notes.append(
-            f"{name} is read as in 0.1.0, which may leave files out: see data.detect_format."
-        )
-        yield Piece(place, data_set_rows(name, part, reading))
+        yield Piece(place, data_set_rows(name, part))
     elif path.is_dir():
-        yield from _of_folder(
-            name, part, [*walk(path, name, left_out)], left_out, unpacker, reading
-        )
+        yield from _of_folder(name, part, unpacker, reading)
     elif path.is_file():
         yield from _of_file(place, part, File(path, name, PurePath(path.name)), unpacker, reading)
     else:
         raise UsageError(f"{place} {'is no regular file' if path.exists() else 'does not exist'}.")
 
 
-def _of_folder(
-    name: str,
-    part: str,
-    found: list[File],
-    left_out: list[str],
-    unpacker: Unpacker,
-    reading: ReadOptions,
-) -> Iterator[Piece]:
+def _of_folder(name: str, part: str, unpacker: Unpacker, reading: ReadOptions) -> Iterator[Piece]:
+    found, left_out = walk(Path(name).expanduser(), name)
     is_described = has_card(Path(name).expanduser()) or "/" in part
     listed, features = card_split(name, part) if is_described else (None, {})
     every, chosen = list[File](), list[File]()
     for file in found:
         is_wanted = is_data(file) and (listed is None or file.path.resolve() in listed)
         with _naming(file):
-            every += (own := [*unpacker.unpack(file)] if is_wanted else [file])
-        chosen += own * is_wanted
+            own = [*unpacker.unpack(file)] if is_wanted else []
+        every += own or [file]
+        chosen += own
     chosen = chosen if is_described else files_of_split(name, chosen, part)
     _check_size(name, [file for file in chosen if file.suffix in READERS], reading)
     for piece in folder_pieces(name, every, chosen, left_out, reading):

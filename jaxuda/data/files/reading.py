@@ -2,9 +2,8 @@
 
 import itertools
 import re
-import sys
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path, PurePath
 from typing import Any, NamedTuple
@@ -16,7 +15,7 @@ from jaxuda.errors import UsageError
 # These limits lie far above real use, and stop a wrong file early. docs/limits.md lists them.
 LONGEST_CELL = 1_000_000  # Characters.
 LONGEST_LINE = 16 * LONGEST_CELL
-MOST_NESTING = 50  # Levels of JSON, of folders, and of archives.
+MOST_NESTING = 50  # Levels of folders, and of archives.
 MOST_CLASSES = 1_000
 MOST_COLUMNS = 10_000
 MOST_LATE_COLUMNS = 1_000  # Those that the first rows lack. Each adds a cell to every row.
@@ -25,15 +24,7 @@ MOST_ROWS = 100_000_000  # The same, where a file says how many it has.
 MOST_PARSED = 2 * 2**30  # Bytes of a JSON document or within a workbook, which cannot stream.
 
 SAMPLED_ROWS = 200
-_BLOCK = 2**21  # Bytes.
-# UTF-7 and HZ are made of ASCII, so an ordinary text could pass for either.
-_detect = partial(
-    chardet.detect,
-    max_bytes=sys.maxsize,
-    exclude_encodings=["utf-7", "hz"],
-    prefer_superset=False,
-    compat_names=False,
-)
+_DETECTED_BYTES = 2**26
 _UNICODE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-32")
 _NO_TEXT = re.compile("[\0\udc80-\udcff]")  # A NUL, or a byte that did not decode.
 _NAME_IT = "name its encoding with --config.data.encoding=NAME"
@@ -54,7 +45,7 @@ class ReadOptions:
     header_row: int | None = None
     sheet: str = ""
     label: str = "label"  # The column for labels that a file has under no name.
-    detect_format: bool = True
+    one_text_per_line: bool = False
     one_text_per_file: bool | None = None
     whole: bool = True  # Whether all its rows will be held at once.
     notes: list[str] = field(default_factory=list)
@@ -85,12 +76,14 @@ class File:
 
     @cached_property
     def encoding(self) -> str | None:
-        """ASCII says nothing of it, and a large file should not be held whole."""
-        with self.path.open("rb") as file:
-            blocks = iter(partial(file.read, _BLOCK), b"")
-            telling = (x + file.read(_BLOCK) for x in blocks if not x.isascii() or b"\0" in x)
-            sample = next(telling, None) or self.head(_BLOCK)
-        return _detect(sample)["encoding"]
+        """None if it is no text."""
+        return chardet.detect(
+            self.head(_DETECTED_BYTES),
+            max_bytes=_DETECTED_BYTES,
+            exclude_encodings=["utf-7", "hz"],  # An ordinary text could pass for either.
+            prefer_superset=False,
+            compat_names=False,
+        )["encoding"]
 
 
 class Line(NamedTuple):
@@ -102,17 +95,9 @@ class Line(NamedTuple):
         return sum(bool(cell.strip()) for cell in self.cells)
 
 
-def with_common_encoding(files: Sequence[File], reading: ReadOptions) -> ReadOptions:
-    """A short text alone says little of its encoding, so those that are not Unicode are pooled."""
-    others = [file for file in files if file.encoding not in (None, *_UNICODE)]
-    if reading.encoding or not others:
-        return reading
-    sample = b"\n".join(file.head(4096) for file in others[:1000])
-    return replace(reading, encoding=_detect(sample)["encoding"] or "")
-
-
 def note_encoding(file: File, reading: ReadOptions) -> None:
-    if not (encoding := encoding_of(file, reading)).startswith("utf-8"):
+    encoding = encoding_of(file, reading)
+    if not encoding.startswith("utf-8"):
         reading.notes.append(f"{file} is read as {encoding}. If that garbles it, {_NAME_IT}.")
 
 
@@ -153,5 +138,5 @@ def check_size(name: object, size: int, most: int, remedy: str, unit: str = "byt
 
 def listed(names: Sequence[object]) -> str:
     """For a note, which many names would drown."""
-    more = f" and {len(names) - _NAMED:,} more" * (len(names) > _NAMED)
+    more = f" and {len(names) - _NAMED:,} more" if len(names) > _NAMED else ""
     return ", ".join(map(str, names[:_NAMED])) + more

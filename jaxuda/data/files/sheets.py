@@ -16,18 +16,19 @@ ID, TEXT, LABEL = COLUMNS = "id", "text", "label"
 
 CHOICES = "choices"  # A workbook's hidden sheet, for its menu of labels.
 
-# The row, check digits, and the turn at which it was drawn. The ids of 0.1.0 lack the last.
+# The row, check digits, and any turn at which it was drawn.
 _ID = re.compile(r"(r(\d{1,18})-[0-9a-f]{5})(?:-(\d{1,9}))?")
 
 
-class Sheet(NamedTuple):
+class FilledSheet(NamedTuple):
     labels: dict[int, str]  # By the target's row, in the sheet's order.
     skipped: int  # The rows with no label that were drawn before the last with one.
 
 
 def row_id(target: str, row: int, turn: int = 0) -> str:
     """Check digits tie it to the target's checksum. Letters keep it from becoming a number."""
-    return f"r{row}-{zlib.crc32(f'{target} {row}'.encode()) % 2**20:05x}" + f"-{turn}" * bool(turn)
+    check = zlib.crc32(f"{target} {row}".encode()) % 2**20
+    return f"r{row}-{check:05x}-{turn}" if turn else f"r{row}-{check:05x}"
 
 
 def _ids(table: Table) -> Iterator[re.Match[str]]:
@@ -44,7 +45,7 @@ def is_of(table: Table, target: str) -> bool:
     return any(found[1] == row_id(target, int(found[2])) for found in _ids(table))
 
 
-def read_sheet(table: Table, target: str, rows: int, classes: Sequence[str]) -> Sheet:
+def read_sheet(table: Table, target: str, rows: int, classes: Sequence[str]) -> FilledSheet:
     """`target` is the checksum of the target's texts, of which there are `rows`."""
     labels: dict[int, str] = {}
     turns = set()
@@ -63,7 +64,7 @@ def read_sheet(table: Table, target: str, rows: int, classes: Sequence[str]) -> 
             turns.add(int(found[3] or place))
     if not labels:
         raise UsageError(f"{table.name} has no labels yet. Fill in its column {LABEL!r}.")
-    return Sheet(labels, max(turns) - len(turns))
+    return FilledSheet(labels, max(turns) - len(turns))
 
 
 def _filled(table: Table) -> list[tuple[int, str, str]]:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from jaxuda.data.files.formats.arrow import with_class_names
-from jaxuda.data.files.reading import File, ReadOptions, Rows
+from jaxuda.data.files.reading import File, Rows
 from jaxuda.errors import UsageError, unknown
 
 HUB = "hf://"
@@ -65,8 +65,8 @@ def card_split(name: str, part: str) -> tuple[set[Path], Mapping[str, Any]]:
     }, found.info.features or {}
 
 
-def data_set_rows(name: str, part: str, reading: ReadOptions) -> Rows:
-    """As `datasets` reads it, from the Hub or a folder. `part` is SPLIT or SUBSET/SPLIT."""
+def data_set_rows(name: str, part: str) -> Rows:
+    """As `datasets` reads it, from the Hub or as it saved it. `part` is SPLIT or SUBSET/SPLIT."""
     import datasets
 
     subset, _, split = part.rpartition("/")
@@ -75,9 +75,8 @@ def data_set_rows(name: str, part: str, reading: ReadOptions) -> Rows:
         if is_saved(folder):
             found = datasets.load_from_disk(str(folder))
         else:
-            where = name.removeprefix(HUB).removeprefix("datasets/")
-            given = where if name.startswith(HUB) else str(folder), subset or None
-            is_csv = reading.detect_format and datasets.load_dataset_builder(*given).name == "csv"
+            given = name.removeprefix(HUB).removeprefix("datasets/"), subset or None
+            is_csv = datasets.load_dataset_builder(*given).name == "csv"
             # pandas would take "None" and "NA" for missing values.
             as_written = {"keep_default_na": False, "na_values": [""]} if is_csv else {}
             found = datasets.load_dataset(*given, **as_written)

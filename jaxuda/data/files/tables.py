@@ -21,6 +21,7 @@ from jaxuda.errors import UsageError, number_of
 
 Columns = dict[str, list[Any]]
 
+_SAME_KEYS = "Give each row the same keys."
 _GATHERED_AT_ONCE = 256  # Rows, each of which may bring new columns.
 
 
@@ -45,11 +46,11 @@ def read_options(config: DataConfig, columns: Sequence[str]) -> ReadOptions:
     wanted = *columns, config.target_text_column, config.label_column, config.domain_column
     return ReadOptions(
         tuple(filter(None, wanted)),
-        config.encoding or ("" if config.detect_encoding else "cp1252"),
+        config.encoding,
         config.separator,
         config.header_row,
         label=config.label_column,
-        detect_format=config.detect_format,
+        one_text_per_line=config.one_text_per_line,
         one_text_per_file=config.one_text_per_file,
     )
 
@@ -117,15 +118,9 @@ def _gather(rows: Iterable[Row], known: Iterable[str], name: str) -> Columns:
     rows, done, late = iter(rows), 0, 0
     while some := list(itertools.islice(rows, _GATHERED_AT_ONCE)):
         new = [key for key in dict.fromkeys(itertools.chain(*some)) if key not in columns]
-        check_size(
-            name,
-            len(columns) + len(new),
-            MOST_COLUMNS,
-            "Give each row the same keys.",
-            "columns or more",
-        )
-        late += len(new) * bool(done)
-        check_size(name, late, MOST_LATE_COLUMNS, "Give each row the same keys.", "late keys")
+        check_size(name, len(columns) + len(new), MOST_COLUMNS, _SAME_KEYS, "columns or more")
+        late += len(new) if done else 0
+        check_size(name, late, MOST_LATE_COLUMNS, _SAME_KEYS, "late keys")
         columns |= {key: [None] * done for key in new}
         if not columns:  # Rows with no keys are still rows.
             columns["text"] = []

@@ -1,7 +1,6 @@
 """From a user's tables to the labelled sources and the unlabelled target."""
 
 import dataclasses
-import re
 from collections.abc import Collection, Iterable, Sequence
 
 from jaxuda.config.schema import DataConfig
@@ -9,14 +8,13 @@ from jaxuda.data.domains import UNLABELLED, Domain, Text, in_reading_order, join
 from jaxuda.data.files import columns as finding
 from jaxuda.data.files.columns import cells_of, named, require
 from jaxuda.data.files.headers import LABEL_NAMES, folded
-from jaxuda.data.files.labels import DROPPED, UNSCORED, LabelMap, label_key, spellings, tidy
+from jaxuda.data.files.labels import DROPPED, UNSCORED, LabelMap, label_key, spellings
 from jaxuda.data.files.reading import MOST_CLASSES
 from jaxuda.data.files.tables import Table
 from jaxuda.data.problem import Problem, class_names, hold_out
 from jaxuda.errors import UsageError, nearest, number_of
 
 _NO_LABEL = "-1"  # How many data sets mark a hidden label.
-_FLAG = re.compile(r"-?\d+|true|false|yes|no|y|n")  # What an unrelated column may hold too.
 
 
 def problem_from_tables(
@@ -40,6 +38,7 @@ class DomainReader:
         self._config, self._wanted = config, columns
         self._files = [file for table in tables for file in table.each]
         self._map, self._notes = LabelMap(config.label_map), list[str]()
+        self._label_names: set[str] = set()  # Of the sources' columns of labels.
         self.columns = columns  # Of the target's texts, once it is read.
 
     @property
@@ -55,8 +54,9 @@ class DomainReader:
         """One for each table or, with `data.domain_column`, for each of its values."""
         domains = [part for table in tables for part in self._source(table)]
         labels = (label for domain in domains for label in domain.labels)
-        spelt = spellings(labels, self._notes, self._config.detect_format)
-        if (count := len(set(spelt.values()))) > MOST_CLASSES:
+        spelt = spellings(labels, self._notes)
+        count = len(set(spelt.values()))
+        if count > MOST_CLASSES:
             raise UsageError(
                 f"The source has {count:,} different labels, and the limit is {MOST_CLASSES:,}. "
                 "Is it the right column? Name another with --config.data.label_column=NAME."
@@ -100,6 +100,7 @@ class DomainReader:
         label_column = require(table, label, "label_column", candidates)
         if label_column in columns:
             raise UsageError(f"{table.name} has no column of texts beside {label_column!r}.")
+        self._label_names.add(folded(label_column))
         if not named(table, config.label_column):
             notes.append(f"{table.name}: the labels are read from the column {label_column!r}.")
 
@@ -165,7 +166,7 @@ class DomainReader:
         columns = finding.find_text_columns(table, wanted, not own, notes, "target_text_column")
         texts, known = _nonempty_texts(table, columns), {label_key(x): x for x in classes}
 
-        column = named(table, config.label_column) or self._guess_labels(table, columns, known)
+        column = named(table, config.label_column) or self._labels_by_another_name(table, known)
         given = cells_of(table, column) if column else [UNLABELLED] * len(texts)
         # A row with no label stays so, whatever the map makes of those in a source.
         mapped = self._map(table.name, given, UNSCORED, notes)
@@ -188,47 +189,39 @@ class DomainReader:
                 f"source's, {in_reading_order(classes)[:50]}.{nearest(found[row], classes)} "
                 "Correct it, empty it, or rename or drop it with data.label_map."
             )
-        # Its own spelling first: a run of 0.1.0 may have both 0.5 and 0.50.
-        spelt = {
-            x: known[key] and (tidy(x) if tidy(x) in classes else known[key])
-            for x, key in keys.items()
-        }
-        return Domain(table.name, texts, tuple(map(spelt.__getitem__, found))), columns
+        labels = tuple(known[keys[label]] for label in found)
+        return Domain(table.name, texts, labels), columns
 
-    def _guess_labels(
-        self, table: Table, texts: Sequence[str], classes: Collection[str]
-    ) -> str | None:
-        """A target's column of another name that holds the source's labels, and nothing else."""
-        fitting, notes = [], self._notes
-        classes = {*classes, *map(label_key, self._config.label_map)}
-        for column in (c for c in finding.label_candidates(table, texts) if _is_flat(table, c)):
-            values = set(map(label_key, set(cells_of(table, column)))) - {UNLABELLED, _NO_LABEL}
-            strangers, unused = (
-                values - set(classes),
-                f"{table.name} is not scored against {column!r}",
-            )
-            if not values or strangers == values:
-                continue
+    def _labels_by_another_name(self, table: Table, classes: Collection[str]) -> str | None:
+        """A target's column that is named as labels usually are, or as a source's are."""
+        names = LABEL_NAMES | self._label_names
+        columns = [
+            name for name in table.columns if folded(name) in names and _is_flat(table, name)
+        ]
+        allowed = {*classes, *map(label_key, self._config.label_map), UNLABELLED, _NO_LABEL}
+        fitting = []
+        for column in columns:
+            strangers = set(map(label_key, set(cells_of(table, column)))) - allowed
             if strangers:
-                notes.append(
-                    f"{unused}, where {min(strangers)!r} is not among the source's labels."
-                )
-            elif folded(column) not in LABEL_NAMES and all(map(_FLAG.fullmatch, values)):
-                notes.append(
-                    f"{unused}. If that holds its labels, name it as data.label_column does."
+                self._notes.append(
+                    f"{table.name} is not scored against {column!r}, where {min(strangers)!r} is "
+                    "not among the source's labels."
                 )
             else:
                 fitting.append(column)
         if len(fitting) != 1:
             return None
-        notes.append(f"{table.name} is scored against the labels in its column {fitting[0]!r}.")
+        self._notes.append(
+            f"{table.name} is scored against the labels in its column {fitting[0]!r}."
+        )
         return fitting[0]
 
 
 def check_classes(sources: Sequence[Domain]) -> tuple[str, ...]:
     if not any(map(len, sources)):
         raise UsageError(f"data.label_map drops every row of {pool(sources).name}.")
-    if len(classes := class_names(sources)) < 2:
+    classes = class_names(sources)
+    if len(classes) < 2:
         raise UsageError(
             f"Every row of {pool(sources).name} has the label {classes[0]!r}. "
             "A classifier needs two labels or more."

@@ -23,11 +23,11 @@ FILES = *VOCABULARIES, MERGES, SETTINGS, *_BESIDE
 _NO_CODE = {"local_files_only": True, "trust_remote_code": False}
 
 
-def load_tokenizer(folder: Path, spec: TokenizerSpec, json_alone: bool = False) -> Tokenizer:
-    """It runs no code from the folder. `json_alone` reads the vocabulary alone, as 0.1.0 did."""
+def load_tokenizer(folder: Path, spec: TokenizerSpec, vocabulary_only: bool = False) -> Tokenizer:
+    """It runs no code from the folder. A saved model may have been trained `vocabulary_only`."""
     os.environ.setdefault("TRANSFORMERS_NO_ADVISORY_WARNINGS", "1")  # That PyTorch is missing.
     try:
-        return _load(folder, spec, json_alone)
+        return _load(folder, spec, vocabulary_only)
     except UsageError:
         raise
     except ImportError as error:  # transformers' message says what to install.
@@ -37,15 +37,15 @@ def load_tokenizer(folder: Path, spec: TokenizerSpec, json_alone: bool = False) 
         raise UsageError(f"Cannot read the tokenizer in {folder}: {error!r}") from error
 
 
-def _load(folder: Path, spec: TokenizerSpec, json_alone: bool) -> Tokenizer:
+def _load(folder: Path, spec: TokenizerSpec, vocabulary_only: bool) -> Tokenizer:
     whole = None
-    if (folder / WHOLE).is_file() and (json_alone or _has_no_settings(folder, spec)):
+    if (folder / WHOLE).is_file() and (vocabulary_only or _has_no_settings(folder, spec)):
         whole = tokenizers.Tokenizer.from_file(str(folder / WHOLE))
         if not spec.varies:
             return Tokenizer(whole, spec)
     import transformers  # Late, as it takes seconds.
 
-    if json_alone and not spec.varies:
+    if vocabulary_only and not spec.varies:
         usual = getattr(transformers, spec.usual_class).from_pretrained(folder, **_NO_CODE)
         return Tokenizer(_without_added_words(usual.backend_tokenizer), spec)
     loaded = transformers.AutoTokenizer.from_pretrained(folder, **_NO_CODE)

@@ -24,18 +24,18 @@ _MOST_ROUNDS = 30  # Of a dry run. A plan that waits for a result to settle may 
 _OF_VALUES = (ValueError, ArithmeticError, AssertionError, IndexError, RuntimeError)
 
 
-def custom_method(file: str) -> Callable[[Task], Plan]:
+def check_has_plan(file: str) -> None:
     if not inspect.isgeneratorfunction(getattr(import_method(file), "plan", None)):
         raise UsageError(f"{file} must define plan(task), a generator that yields lists of stages.")
-    return _plan_after_a_dry_run
 
 
-def _plan_after_a_dry_run(task: Task) -> Plan:
-    """So that a mistake in its last stage shows before its first one trains."""
+def plan(task: Task) -> Plan:
+    """After a dry run, so that a mistake in its last stage shows before any trains."""
     # Once for all seeds.
     key = "dry run", repr(dataclasses.replace(task.config, seed=0)), len(task.source)
     if task.built.setdefault(key, task) is task:
-        stages = next(dry := dry_run_plan(task))
+        dry = dry_run_plan(task)
+        stages = next(dry)
         with contextlib.suppress(StopIteration):
             while True:
                 stages = dry.send([*map(made_up_result, stages)])
@@ -66,7 +66,8 @@ def dry_run_plan(task: Task) -> Plan:
             read_state=partial(read, lifelike_arrays, stage, result.read_state),
         )
 
-    stages = next(running := _plan(task))
+    running = _plan(task)
+    stages = next(running)
     try:
         for _ in range(_MOST_ROUNDS):
             results = yield stages

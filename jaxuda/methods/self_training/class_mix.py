@@ -6,17 +6,12 @@ import numpy as np
 from jaxtyping import Float
 from scipy import special
 
-from jaxuda.data.batches.examples import mix_of
 from jaxuda.errors import UsageError, unknown
 from jaxuda.evaluation.calibration import Calibration
 
 Mix = Float[np.ndarray, "classes"]
 Scores = Float[np.ndarray, "rows classes"]
 
-# In log-odds: the error that a change of domain alone is taken to give a calibrated score.
-_LEEWAY = 0.25
-_REFUTED = 0.4  # In log-odds: an anchor this far beyond the plausible has no say.
-_MOST_GROWTH = 2  # Of the classes that keep their anchor, as they fill what the others leave.
 _EM_STEPS = 100
 _ANCHOR_WEIGHT = 0.1  # At each step of EM, which would otherwise starve a class that is unclear.
 _SWEEPS = 20
@@ -38,34 +33,6 @@ def anchor_mix(source: Mix, labels: Sequence[str], given: Mapping[str, float]) -
     if rest.any():
         shares += rest / rest.sum() * max(0, 1 - shares.sum())
     return shares / shares.sum()
-
-
-def likeliest_shares(log_ratios: Scores) -> Mix:
-    """By EM (Saerens et al. 2002), from each text's log-likelihood of a class against the rest."""
-    shares = np.full(log_ratios.shape[1], 0.5)
-    for _ in range(_EM_STEPS):
-        shares = special.expit(log_ratios + _logit(shares)).mean(axis=0)
-    return shares
-
-
-def loosened(scores: Scores, calibration: Calibration, anchor: Mix) -> Mix:
-    """The anchor if the target's texts allow it, and less of it the more they refute it.
-
-    What they allow is wide if the classes overlap, and narrow if not. EM alone is confidently
-    wrong where a model is, so it only sets those bounds, and the model's count takes over.
-    """
-    log_likelihoods, prior = calibration.log_likelihoods(scores), anchor.clip(1e-4, 1 - 1e-4)
-    posteriors = special.softmax(log_likelihoods + np.log(prior), axis=1)
-    log_ratios = _logit(posteriors) - _logit(prior / prior.sum())
-    leeway = np.hypot(_LEEWAY, calibration.errors)
-    low, high = (likeliest_shares(log_ratios + error) for error in (-leeway, leeway))
-    counted = mix_of(log_likelihoods.argmax(axis=1), len(anchor))
-    nearest = np.clip(anchor, np.minimum(low, counted), np.maximum(high, counted))
-    # Class by class, or a surprise in a very rare one would cost every other its anchor.
-    doubts = np.minimum(1, np.abs(_logit(nearest) - _logit(anchor)) / _REFUTED)
-    held, moved = (1 - doubts) * nearest, doubts * counted
-    mix = moved + held * np.clip((1 - moved.sum()) / max(held.sum(), _TINY), 0, _MOST_GROWTH)
-    return mix / mix.sum()
 
 
 def estimated(scores: Scores, calibration: Calibration, anchor: Mix) -> Mix:
@@ -106,7 +73,3 @@ def offsets_for(scores: Scores, mix: Mix, slack: float = 0.0) -> Float[np.ndarra
         if np.allclose(offsets, before):
             break
     return offsets - offsets.mean()
-
-
-def _logit(shares: np.ndarray) -> np.ndarray:
-    return special.logit(shares.clip(_TINY, 1 - _TINY))

@@ -1,9 +1,8 @@
 """Self-training from start to finish. docs/auto.md gives the reasons."""
 
 import dataclasses
-import logging
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Int
@@ -18,11 +17,8 @@ from jaxuda.methods.self_training.sample import Sample, Scored, draw_sample
 from jaxuda.methods.task import Task
 from jaxuda.training.stage import Plan, Result, Steps, Trained
 
-logger = logging.getLogger(__name__)
-
 _NOTABLE = 0.02  # Of the texts, moved from one class to another.
 _LEAN = 0.5  # Of the log-prior. All of it costs a rare class its recall, and so its F1.
-_SLACK = 2.0  # Exact counts would turn the chance in a small class's size into errors.
 _FULL_CLASS = 20  # Rows. The few that the mix forces on a rare class may all be wrong.
 
 
@@ -35,10 +31,10 @@ class Mixes(NamedTuple):
     def loosened(self) -> bool:
         return bool(np.abs(self.used - self.anchor).sum() / 2 > _NOTABLE)
 
-    def offsets(self, model: Scored, slack: float = 0.0) -> np.ndarray:
+    def offsets(self, model: Scored) -> np.ndarray:
         if self.lean:
             return model.balancing + class_mix.leaning(self.used, self.lean)
-        return class_mix.offsets_for(model.target, self.used, slack)
+        return class_mix.offsets_for(model.target, self.used)
 
 
 def self_training(task: Task) -> Plan:
@@ -61,7 +57,8 @@ def first_teacher(task: Task, sample: Sample, after_feuda: bool) -> Steps[Scored
     if after_feuda:
         name, result = "feuda_classification", (yield from both_phases(task))
     else:
-        [result] = yield [task.supervised(name := "source_only")]
+        name = "source_only"
+        [result] = yield [task.supervised(name)]
     return (yield from scored_on(task, sample, name, result))
 
 
@@ -74,23 +71,8 @@ def find_mix(task: Task, anchor: Mix, teacher: Scored) -> Mixes:
     """Asks only the first teacher: a student would repeat the mix that it was taught."""
     if not task.config.self_training.loosen:
         return Mixes(anchor, anchor)
-    if task.config.self_training.cautious:
-        mix = class_mix.estimated(teacher.target, teacher.calibration, anchor)
-        return Mixes(anchor, task.same_on_all_hosts(mix), _LEAN)
-    found = Mixes(
-        anchor,
-        task.same_on_all_hosts(class_mix.loosened(teacher.target, teacher.calibration, anchor)),
-    )
-    if found.loosened:
-        moved = np.argmax(found.used - anchor)
-        logger.info(
-            "The target's texts do not fit the expected class mix: %r is taken to be %.0f%% of "
-            "them, not %.0f%%. To hold the mix, set self_training.loosen=false.",
-            task.labels[moved],
-            100 * found.used[moved],
-            100 * anchor[moved],
-        )
-    return found
+    mix = class_mix.estimated(teacher.target, teacher.calibration, anchor)
+    return Mixes(anchor, task.same_on_all_hosts(mix), _LEAN)
 
 
 def pseudo_labels(scores: Scores, share: float) -> Int[np.ndarray, "rows"]:
@@ -119,29 +101,28 @@ def next_student(task: Task, sample: Sample, models: list[Scored], mixes: Mixes)
     weights = np.r_[class_balanced(classes), class_balanced(labels[rows], _FULL_CLASS)] / 2
     stream = task.stream(texts, np.r_[task.label_indices(source), labels[rows]], weights=weights)
 
-    usual, name = task.schedule(), f"self_training_round{len(models)}"
-    steps = math.ceil(usual.steps / 2) if task.config.self_training.cautious else usual.steps
-    fields: dict[str, Any] = {
-        "schedule": task.further_schedule(steps),
-        "seed": (task.config.seed + len(models)) % 2**32,  # Or each round would draw alike.
-        "start": models[-1].result,
-        "outputs": sample.texts,
-    }
-    [result] = yield [task.supervised(name, stream, **fields)]
-    return Scored.of(name, result, result, sample)
+    stage = task.supervised(
+        f"self_training_round{len(models)}",
+        stream,
+        schedule=task.further_schedule(math.ceil(task.schedule().steps / 2)),
+        seed=(task.config.seed + len(models)) % 2**32,  # Or each round would draw alike.
+        start=models[-1].result,
+        outputs=sample.texts,
+    )
+    [result] = yield [stage]
+    return Scored.of(stage.name, result, result, sample)
 
 
 def adjusted(task: Task, model: Scored, teacher: Scored, mixes: Mixes) -> Trained:
     """The model, with its offsets for the target's mix."""
-    config = task.config.self_training
-    offsets = task.same_on_all_hosts(mixes.offsets(model, _SLACK if config.loosen else 0.0))
+    offsets = task.same_on_all_hosts(mixes.offsets(model))
     anchor, used = (dict(zip(task.labels, x.tolist(), strict=True)) for x in mixes[:2])
     about = {"anchor": anchor, "mix": used, "loosened": mixes.loosened}
     return dataclasses.replace(
         task.trained(model.result),
         offsets=tuple(offsets.tolist()),
-        details={"self_training": about | {"cautious": bool(mixes.lean)}},
-        temperature=no_surer(model.target + offsets, teacher, mixes) if config.cautious else None,
+        details={"self_training": about},
+        temperature=no_surer(model.target + offsets, teacher, mixes),
         # With the teacher's offsets, which move its mix on purpose.
         earlier_mixes=[mix_of((teacher.target + mixes.offsets(teacher)).argmax(1), len(offsets))],
     )

@@ -18,13 +18,13 @@ from jaxuda.training.stage import Plan
 _OTHER_ROWS = 1000  # Their mix is known far better than a labelled sample's.
 
 
-def with_target_labels(task: Task, plan: Plan, rows: Sequence[LabelledRow]) -> Plan:
-    """`plan` sees no label, so its stages are those of a run that has none."""
+def with_target_labels(task: Task, plan: Plan | None, rows: Sequence[LabelledRow]) -> Plan:
+    """`plan` sees no label, so its stages are a plain run's. Without one, a probe is fitted."""
     labelled = [row.text for row in rows]
     truth = label_indices([row.label for row in rows], task.labels)
     others, unscored, in_target = _other_texts(task, labelled)
     texts = {"labelled": labelled} | ({"others": others} if others else {})
-    if task.config.method == "linear_probe":
+    if plan is None:
         learner = yield from prober(task, texts, truth)
     else:
         learner = yield from fine_tuner(task, plan, texts, truth)
@@ -47,13 +47,15 @@ def with_target_labels(task: Task, plan: Plan, rows: Sequence[LabelledRow]) -> P
         return dataclasses.replace(
             trained, details=details, offsets=learner.offsets, earlier_mixes=mixes
         )
-    after = after.shifted(offsets := task.same_on_all_hosts(evidence.offsets(every, after)))
+    offsets = task.same_on_all_hosts(evidence.offsets(every, after))
+    after = after.shifted(offsets)
     trained = dataclasses.replace(trained, offsets=tuple(offsets.tolist()))
     out_of_fold = evidence.out_of_fold(folds, each) if folds else None
     temperature = evidence.temperature(after, out_of_fold)
     if out_of_fold is not None:
-        known = temperature, task.labels, task.positive
-        about["estimate"] = evidence.estimate(out_of_fold, after, *known)
+        about["estimate"] = evidence.estimate(
+            out_of_fold, after, temperature, task.labels, task.positive
+        )
     details["calibration"] = {"rows": about["random"], "on": "target_labels"}
     return dataclasses.replace(trained, details=details, temperature=temperature)
 

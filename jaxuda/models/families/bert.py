@@ -24,7 +24,7 @@ from jaxuda.models.layer_stack import Execution
 from jaxuda.models.layers import ACTIVATIONS, Linear, Offsets, States
 from jaxuda.models.positions import positions_in_segment, relative_bias
 from jaxuda.models.vocabulary import Readout, marked_states, unmarked
-from jaxuda.system.fingerprint import NO_EFFECT, added_field, identity
+from jaxuda.system.fingerprint import NO_EFFECT, identity
 
 
 @identity("BertConfig")
@@ -43,8 +43,8 @@ class BertConfig(NetworkConfig):
     epsilon: float = 1e-12
     dropout: float = 0.1
     attention_dropout: float = 0.1
-    first_position: int = added_field(0, released=0)  # The row of a text's first token.
-    buckets: int = added_field(0, released=0)  # Of a bias by distance, as in T5.
+    first_position: int = 0  # The row of a text's first token.
+    buckets: int = 0  # Of a bias by distance, as in T5.
     language_head: bool = family.language_head(False)
     tied_output: bool = field(default=True, metadata=NO_EFFECT)
 
@@ -83,7 +83,7 @@ class Layer(nn.Module):
 
     @nn.compact
     def __call__(
-        self, x: States, how: PreparedMask, places: Places | None, openers: Array | None = None
+        self, x: States, how: PreparedMask, places: Places, openers: Array | None = None
     ) -> States | tuple[States, Array]:
         """All states, and any at `openers` alone, which past the attention cost far less."""
         c, affine = self.config, self.execution.affine
@@ -111,7 +111,7 @@ class Layer(nn.Module):
             return states
         x, mixed = (segment_mean(one, openers, self.examples).astype(x.dtype) for one in (x, mixed))
         # An example's number is its place, whatever its row.
-        return states, finish(x, mixed, dropout if places is None else Dropout(c.dropout))
+        return states, finish(x, mixed, Dropout(c.dropout))
 
 
 class Bert(nn.Module):

@@ -82,7 +82,7 @@ class Layer(nn.Module):
     execution: Execution
 
     @nn.compact
-    def __call__(self, x: States, how: PreparedMask, places: Places | None) -> States:
+    def __call__(self, x: States, how: PreparedMask, places: Places) -> States:
         c, affine = self.config, self.execution.affine
         dropout, depth = Dropout(c.dropout, places), c.head_width
         normed = LayerNorm(c.epsilon, name="attention_norm")(x)

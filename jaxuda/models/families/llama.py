@@ -145,7 +145,7 @@ class Layer(nn.Module):
     execution: Execution
 
     @nn.compact
-    def __call__(self, x: States, how: PreparedMask, turn: Turn, places: Places | None) -> States:
+    def __call__(self, x: States, how: PreparedMask, turn: Turn, places: Places) -> States:
         c, depth, linear = self.config, self.config.head_width, self.execution.linear
         x = stored(x)  # Or a CPU would add up all earlier layers' terms wherever it is read.
         normed, shared = _norm(c, "attention_norm", x), c.key_heads or c.heads

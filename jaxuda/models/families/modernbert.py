@@ -116,7 +116,7 @@ class Layer(nn.Module):
     is_first: bool = False  # It reads states that are normalised already.
 
     @nn.compact
-    def __call__(self, x: States, sees: tuple[PreparedMask, Turn], places: Places | None) -> States:
+    def __call__(self, x: States, sees: tuple[PreparedMask, Turn], places: Places) -> States:
         c, linear, (how, turn) = self.config, self.execution.linear, sees
         x = stored(x)  # Or a CPU would add up all earlier layers' terms wherever it is read.
         dropout, depth = Dropout(c.attention_dropout, places), c.head_width

@@ -97,7 +97,7 @@ class Keys(NamedTuple):
     """What attention reads: the tower's own tokens, or the encoder's."""
 
     how: PreparedMask
-    places: Places | None
+    places: Places
 
 
 class Attention(nn.Module):
@@ -169,7 +169,7 @@ class FeedForward(nn.Module):
     execution: Execution
 
     @nn.compact
-    def __call__(self, x: States, places: Places | None) -> States:
+    def __call__(self, x: States, places: Places) -> States:
         c = self.config
         names = ("wi_0", "wi_1") if c.gated else ("wi",)
         drop = Dropout(c.dropout, places).draw()

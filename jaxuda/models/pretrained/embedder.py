@@ -40,8 +40,8 @@ class Embedder(NamedTuple):
 
 
 def stored_pooling(description: Any) -> Pooling:
-    """From a classifier.json. Those of 0.1.0 have none."""
-    return pydantic.TypeAdapter(Pooling).validate_python(description.get("pooling") or {})
+    """From a classifier.json."""
+    return pydantic.TypeAdapter(Pooling).validate_python(description["pooling"])
 
 
 def stored_frame(description: Any) -> Frame:

@@ -46,14 +46,13 @@ class Pretrained:
     weight_files: tuple[Path, ...]
     checksums: Mapping[str, str]  # The SHA-256 of each file that is read, by its name.
     is_whole: bool = True  # False if the Hub could not say what other files the model has.
-    tokenizers: dict[str, Tokenizer] = field(default_factory=dict, compare=False, repr=False)
+    tokenizers: dict[bool, Tokenizer] = field(default_factory=dict, compare=False, repr=False)
 
-    def tokenizer(self, kind: str = "auto") -> Tokenizer:
-        """`kind` is `model.tokenizer`."""
-        if kind not in self.tokenizers:
+    def tokenizer(self, vocabulary_only: bool = False) -> Tokenizer:
+        if vocabulary_only not in self.tokenizers:
             spec = find_family(self.model_type).tokenizer
-            self.tokenizers[kind] = load_tokenizer(self.folder, spec, kind == "json")
-        return self.tokenizers[kind]
+            self.tokenizers[vocabulary_only] = load_tokenizer(self.folder, spec, vocabulary_only)
+        return self.tokenizers[vocabulary_only]
 
     @functools.cached_property
     def config(self) -> dict[str, Any]:

@@ -17,7 +17,7 @@ from jaxuda.data.domains import Domain, Text, joined, pool
 from jaxuda.data.problem import Problem
 from jaxuda.data.text.tokenizer import Tokenizer
 from jaxuda.errors import UsageError
-from jaxuda.methods import METHODS
+from jaxuda.methods import entry_of
 from jaxuda.methods.language import lacks_language
 from jaxuda.models.assembly import build_classifier, is_worded
 from jaxuda.models.backbone import PRESETS, abstract_backbone
@@ -68,7 +68,7 @@ def choose_settings(
         batch_size = freeze(values | dict(given)).train.batch_size
         rows = sum(min(len(one), config.data.shots or len(one)) for one in problem.sources)
         steps = recipes.steps_for(rows, len(problem.labels), batch_size, most_steps)
-        if set(methods) != {"linear_probe"}:
+        if any(entry_of(method).fine_tunes for method in methods):
             reasons.append(
                 f"auto chose {steps} steps of {batch_size} texts, for {rows} source rows on "
                 f"{hardware}. --steps changes that."
@@ -80,7 +80,7 @@ def choose_settings(
 def _kind(
     config: Config, problem: Problem, methods: Collection[str], backbones: Backbones, weights: bool
 ) -> tuple[str, str]:
-    needs = {METHODS[name].lacks for name in methods if name in METHODS}
+    needs = {entry_of(name).lacks for name in methods}
     has_prompt = is_worded(config.prompt) or config.model.classifier == "prompt"
     if has_prompt or lacks_language in needs or config.self_training.after_feuda:
         return PROMPTED, "the config asks for a prompt"

@@ -8,6 +8,7 @@ import jax
 from jax.sharding import Mesh
 
 from jaxuda.data.domains import Text, pool
+from jaxuda.methods import entry_of
 from jaxuda.methods.auto import PROBE_ROWS, has_probe, propagates, sample_for
 from jaxuda.methods.task import Task
 from jaxuda.runs.plan import RunPlan
@@ -23,7 +24,10 @@ _SAMPLED_TEXTS = 500
 
 def log_expected_time(plans: Sequence[RunPlan], mesh: Mesh) -> None:
     """Of a lone run of `auto` that has all of its work to do."""
-    if [(x.run.config.method, x.run.config.start_from) for x in plans] == [("auto", "")]:
+    if len(plans) != 1 or plans[0].run.config.start_from:
+        return
+    method = entry_of(plans[0].run.config.method)
+    if method.chooses_settings and method.fine_tunes:
         minutes = math.ceil(_expected_seconds(plans[0], mesh) / 60)
         logger.info("From start to finish, auto should take about %d min.", minutes)
 
@@ -36,7 +40,7 @@ def _expected_seconds(planned: RunPlan, mesh: Mesh) -> float:
     scored = 1 + rounds + config.after_feuda
     stages = scored + config.after_feuda
     sample = map(task.codec.unlabelled, sample_for(task).texts.values())
-    whole = stages - rounds * config.cautious / 2  # In stages of `train.steps`.
+    whole = stages - rounds / 2  # In stages of `train.steps`.
     if planned.problem.target_labels:
         labelled = task.config.target_labels
         whole += (1 + labelled.folds) * labelled.steps / task.schedule().steps

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jaxuda.data.batches.layout import Layout, choose_layout, measure_demand, shared_layout
+from jaxuda.data.batches.layout import Layout, measure_demand, shared_layout
 from jaxuda.data.batches.packing import Widths, fill_batches, fill_rows, plan_rows
 from jaxuda.data.batches.sampling import Sampler, Stream
 from tests.support import tiny
@@ -35,9 +35,9 @@ def test_an_example_that_fits_no_row_is_an_error_and_not_cut():
 @pytest.mark.parametrize("batch_size", [8, 50])
 def test_one_shape_serves_nearly_every_step_with_little_padding(batch_size):
     stream = Stream(tiny.random_examples(1000, longest=200), batch_size)
-    layout, sampler = choose_layout(stream), Sampler(stream, seed=3)
+    layout, sampler = shared_layout([measure_demand(stream, 1)]), Sampler(stream, seed=3)
     lengths = [sampler.batch(step).lengths for step in range(200)]
-    rows = np.array([layout.rows_for(len(plan_rows(x, layout.widths))) for x in lengths])
+    rows = np.array([layout.rows_for(len(plan_rows(x, *layout))) for x in lengths])
     assert np.mean(rows == layout.rows) > 0.95
     assert sum(x[:, 0].sum() for x in lengths) / (rows.sum() * layout.widths.inputs) > 0.85
 
@@ -80,7 +80,7 @@ def test_batches_that_are_filled_together_equal_those_filled_alone(count, size, 
 @pytest.mark.parametrize(("batch_size", "multiple"), [(8, 8), (50, 8), (8, 128)])
 def test_a_shared_layout_holds_every_step_of_every_stream(batch_size, multiple):
     streams = [Stream(tiny.random_examples(1000, longest=n), batch_size) for n in (190, 200)]
-    demands = [measure_demand(stream, 1, True, multiple) for stream in streams]
+    demands = [measure_demand(stream, 1, multiple) for stream in streams]
     widths, rows = shared_layout(demands)
     assert widths.inputs % multiple == 0
     assert multiple > 8 or demands[1].tokens / (rows * sum(widths)) > 0.85

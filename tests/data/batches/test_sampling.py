@@ -101,14 +101,13 @@ def test_a_class_below_the_full_size_is_drawn_in_proportion():
     np.testing.assert_allclose(shares, np.array([1, 1, 0.1]) / 2.1)
 
 
-def test_masked_batches_have_even_totals_on_both_sides_and_the_same_texts(tokenizer):
+def test_masked_batches_have_even_totals_on_both_sides_and_the_same_texts(tokenizer, monkeypatch):
     sentences = list(tiny.reviews("kitchen").text)
     texts = [" ".join(sentences[row : row + 1 + row % 5]) for row in range(160)] * 4
     corpus = masked_texts(texts, tokenizer, MaskingConfig(), 256)
-    evened, before = (
-        Sampler(Stream(corpus, 8, paired=paired), 0).batches(range(80)).lengths
-        for paired in (True, False)
-    )
+    evened = Sampler(Stream(corpus, 8), 0).batches(range(80)).lengths
+    monkeypatch.setattr("jaxuda.data.batches.sampling._even_both_sides", lambda *_: None)
+    before = Sampler(Stream(corpus, 8), 0).batches(range(80)).lengths
     assert sorted(evened.tolist()) == sorted(before.tolist())
     ours, theirs = (
         lengths.reshape(80, 8, 2).sum(axis=1).std(axis=0) for lengths in (evened, before)

@@ -4,7 +4,7 @@ from jaxuda.config.freeze import freeze
 from jaxuda.config.sweep import runs_of
 from jaxuda.data.loading import load_problem
 from jaxuda.errors import UsageError
-from jaxuda.runs.resolve import configure
+from tests.support.resolving import with_flags
 
 
 def texts(name):
@@ -67,12 +67,12 @@ def test_splits_need_no_folder(tmp_path):
     ],
 )
 def test_a_word_stands_for_the_pairs_whose_source_has_labels(mixed, changes, pairs):
-    assert [run.pair for run in runs_of(configure(mixed, changes))] == pairs
+    assert [run.pair for run in runs_of(with_flags(mixed, changes))] == pairs
 
 
 def test_amazon_has_16_domains_and_the_papers_five_by_default(tiny_data):
     amazon = {"data.benchmark": "amazon"}
-    assert len(configure(amazon, {"sweep.pairs": "every_pair"}).sweep.pairs) == 20
+    assert len(with_flags(amazon, {"sweep.pairs": "every_pair"}).sweep.pairs) == 20
     for target, others in {"MR": 4, "kitchen_housewares": 5}.items():
         assert len(load_problem(freeze(amazon | {"data.target": target})).sources) == others
     assert len([*tiny_data.glob("amazon/*.train")]) == 16

@@ -90,7 +90,6 @@ def test_a_folder_that_links_to_itself_is_read_once(tmp_path):
         ("a.txt", "Review\tSentiment\n" + TABLE[11:].replace(",", "\t")),
         ("a.txt", "__label__good It is fine\n__label__bad\tIt broke\n"),
         ("a.train", "It is fine __label__good\nIt broke __label__bad\n"),
-        ("a.csv", "__label__good It is fine\n__label__bad It broke\n"),
         ("a.csv", gzip.compress(TABLE.encode(), mtime=0)),  # A time would change the test's id.
         ("a.csv.gz", TABLE),
         ("export.2024", TABLE),
@@ -125,13 +124,6 @@ def test_lines_of_text_stay_lines_of_text(tmp_path, lines):
 def test_a_lone_column_of_excels_unicode_text_loses_its_header(tmp_path):
     write(tmp_path, {"a.txt": 'Review\r\n"One, two"\r\nThree\r\n'.encode("utf-16")})
     assert read_table(tmp_path / "a.txt").columns == {"Review": ["One, two", "Three"]}
-
-
-def test_a_run_of_the_release_reads_as_it_did(tmp_path):
-    write(tmp_path, {"a.csv": "text,label\nOne,0.5\nTwo,0.50\n", "b.txt": "__label__a Fine\n"})
-    found = problem(tmp_path / "a.csv", tmp_path / "b.txt", detect_format=False)
-    assert (found.labels, found.target_texts) == (("0.5", "0.50"), ("__label__a Fine",))
-    assert problem(tmp_path / "a.csv", detect_format=False).target_test.labels == ("0.5", "0.50")
 
 
 @pytest.mark.parametrize(
@@ -260,7 +252,7 @@ def test_a_parquet_data_set_gets_its_partitions_column_back(tmp_path):
     assert rows_of(problem(tmp_path).sources[0]) == ROWS[::-1]
 
 
-def test_short_documents_share_one_encoding(tmp_path):
-    texts = ["naïve idée", "Très bien", "ça coûte £5", "déjà vu", "un café très léger", "à côté"]
-    files = {f"{'ab'[n // 3]}/{n}.txt": text.encode("cp1252") for n, text in enumerate(texts)}
-    assert problem(write(tmp_path, files)).target_texts == tuple(texts)
+def test_a_key_has_a_txt_read_as_lines_whatever_it_holds(tmp_path):
+    write(tmp_path, {"a.csv": TABLE, "b.txt": "__label__a Fine\tindeed\n"})
+    found = problem(tmp_path / "a.csv", tmp_path / "b.txt", one_text_per_line=True)
+    assert (rows_of(found.sources[0]), found.target_texts) == (ROWS, ("__label__a Fine\tindeed",))

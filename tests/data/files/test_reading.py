@@ -1,10 +1,7 @@
 """From a user's bytes to text."""
 
-import json
-
 import pytest
 
-import jaxuda
 from jaxuda.config.freeze import freeze
 from jaxuda.data.files.reading import ReadOptions
 from jaxuda.data.files.tables import read_table
@@ -67,17 +64,3 @@ def test_a_damaged_byte_gets_a_note_and_the_key_finds_its_line(tmp_path):
     assert "If that garbles it" in read_table(path).notes[0]
     with pytest.raises(UsageError, match="line 9001: this is not utf-8"):
         read_table(path, ReadOptions(encoding="utf-8"))
-
-
-def test_a_run_of_the_release_goes_on_reading_cp1252(settings, tmp_path):
-    (target := tmp_path / "target.txt").write_bytes("\n".join(RUSSIAN * 5).encode("cp1251"))
-    keys = settings | {"method": "source_only", "data.target": str(target)}
-    jaxuda.run(keys | {"data.encoding": "cp1252"}, tmp_path / "run")
-    record = json.loads((path := tmp_path / "run/config.json").read_text())
-    record["config"]["data"]["encoding"] = ""
-    del record["config"]["data"]["detect_encoding"]
-    path.write_text(json.dumps(record))
-
-    jaxuda.run(keys, tmp_path / "run")
-    with pytest.raises(UsageError, match="target texts are not the same"):
-        jaxuda.run(keys | {"data.detect_encoding": True}, tmp_path / "run")

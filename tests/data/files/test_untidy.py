@@ -158,7 +158,15 @@ def test_a_targets_column_of_flags_is_not_taken_for_its_labels(tmp_path):
     CLEAN[["text"]].assign(Verified=[1, 0] * 20).to_csv(tmp_path / "b.csv", index=False)
     found = problem(tmp_path / "a.csv", tmp_path / "b.csv")
     assert not len(found.target_test.labelled())
-    assert "not scored against 'Verified'" in found.notes[-1]
+
+
+def test_a_label_column_is_found_by_its_name_or_as_the_only_other_and_never_by_its_values(tmp_path):
+    RENAMED.assign(Laden=range(40)).to_csv(tmp_path / "a.csv", index=False)
+    with pytest.raises(UsageError, match=r"\['Kundenmeinung', 'Urteil', 'Laden'\].*label_column"):
+        problem(tmp_path / "a.csv")
+    CLEAN.rename(columns={"label": "predicted"}).to_csv(tmp_path / "b.csv", index=False)
+    found = problem(tmp_path / "a.csv", tmp_path / "b.csv", label_column="Urteil")
+    assert not len(found.target_test.labelled())
 
 
 def test_a_label_named_like_a_column_does_not_make_its_row_a_header(tmp_path):

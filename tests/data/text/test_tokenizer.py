@@ -29,23 +29,25 @@ def test_text_never_becomes_a_control_token(tokenizer):
 
 
 @pytest.mark.parametrize(
-    ("settings", "kind", "word"),
+    ("settings", "vocabulary_only", "word"),
     [
-        (None, "auto", "[UNK]"),
-        ({"tokenizer_class": "BertTokenizer"}, "auto", "[UNK]"),  # As in an export.
-        ({"do_lower_case": True, "model_max_length": 9}, "auto", "good"),
-        ({"do_lower_case": True, "model_max_length": 9}, "json", "[UNK]"),
+        (None, False, "[UNK]"),
+        ({"tokenizer_class": "BertTokenizer"}, False, "[UNK]"),  # As in an export.
+        ({"do_lower_case": True, "model_max_length": 9}, False, "good"),
+        ({"do_lower_case": True, "model_max_length": 9}, True, "[UNK]"),
     ],
 )
-def test_a_cased_json_gives_way_only_to_real_settings_and_never_in_the_releases_runs(
-    tmp_path, settings, kind, word
+def test_a_cased_json_gives_way_only_to_real_settings_and_never_if_read_alone(
+    tmp_path, settings, vocabulary_only, word
 ):
     tiny_bert.write_model(tmp_path)
     cased = BertWordPieceTokenizer(str(tmp_path / "vocab.txt"), lowercase=False)
     cased.save(str(tmp_path / "tokenizer.json"))
     if settings:
         (tmp_path / "tokenizer_config.json").write_text(json.dumps(settings))
-    backbone = abstract_backbone(find_pretrained(str(tmp_path)), ModelConfig(tokenizer=kind))
+    backbone = abstract_backbone(
+        find_pretrained(str(tmp_path)), ModelConfig(), "cpu", vocabulary_only
+    )
     assert backbone.tokenizer.ids("GOOD") == [tiny_bert.PIECES.index(word)]
 
 

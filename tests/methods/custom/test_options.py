@@ -5,9 +5,9 @@ from jaxuda.commands.dry_run import plan_dry_run
 from jaxuda.config.freeze import freeze
 from jaxuda.config.options import check_options, options_of
 from jaxuda.config.sweep import runs_of
-from jaxuda.runs.resolve import configure
 from jaxuda.training.stacking import shape_of
 from tests.support.processes import ROOT, adapt_flags
+from tests.support.resolving import with_flags
 
 CARRYING = str(ROOT / "tests/support/methods/carrying.py")
 
@@ -51,14 +51,14 @@ def test_a_value_takes_its_defaults_type(method, name, given, value):
     ("keys", "message"),
     [
         ({"options.rat": 1}, "Did you mean 'options.rate'"),
-        ({"options.rate": "high"}, "options.rate is 'high', but must be a number"),
-        ({"options.rate": "true"}, "must be a number"),
-        ({"options.rate": "NaN"}, "must be a number"),
-        ({"options.count": 2.5}, "must be a whole number"),
-        ({"options.on": 2}, "must be true or false"),
-        ({"options.sizes": "1,x"}, "must be a number"),
+        ({"options.rate": "high"}, "options.rate is 'high', but its default is 0.5"),
+        ({"options.rate": "true"}, "a valid number"),
+        ({"options.rate": "NaN"}, "a finite number"),
+        ({"options.count": 2.5}, "a valid integer"),
+        ({"options.on": 2}, "a valid boolean"),
+        ({"options.sizes": "1,x"}, "a valid number"),
         ({"sweep.grid": {"options.cuont": [1]}}, "Did you mean 'options.count'"),
-        ({"sweep.grid": {"options.count": [1, "x"]}}, "must be a whole number"),
+        ({"sweep.grid": {"options.count": [1, "x"]}}, "a valid integer"),
         ({"sweep.variants": {"x": {"method": "mmd", "options.rate": 1}}}, "no options in mmd"),
         ({"method": "mmd", "options.rate": 1}, "no options in mmd"),
     ],
@@ -79,7 +79,7 @@ def test_a_built_in_method_runs_once_beside_a_grid_of_options(method):
     found = [run.config.options for run in runs_of(freeze(config))]
     assert found == [{}, {"count": 3, "rate": 0.1}, {"count": 3, "rate": 0.2}]
     for other in ("mmd", CARRYING):
-        check_options(narrowed := configure(config, {"method": other}))
+        check_options(narrowed := with_flags(config, {"method": other}))
         assert len(runs_of(narrowed)) == 1
 
 

@@ -45,9 +45,7 @@ def test_a_stream_has_the_chosen_rows_with_their_labels_as_often_as_their_weight
 
 
 @pytest.mark.parametrize("both", [False, True])
-@pytest.mark.parametrize(
-    "keys", [{}, {"train.balance_classes": True}, {"train.paired_batches": False}]
-)
+@pytest.mark.parametrize("keys", [{}, {"train.balance_classes": True}])
 def test_two_views_draw_the_same_rows_in_every_batch_and_microbatch(backbone, keys, both):
     task = task_on(backbone, **keys)
     first, second = task.views(values=ROWS, both=both)

@@ -8,7 +8,7 @@ import jaxuda
 from jaxuda.methods import propagation
 from jaxuda.runs.defaults import backbone_choice, recipes
 from jaxuda.runs.inputs import Inputs
-from jaxuda.runs.resolve import resolve_adapt
+from jaxuda.runs.resolve import adapt_layers, resolve_experiment, user_layers
 from tests.support import tiny
 from tests.support.processes import python
 from tests.support.tiny_bert import domain
@@ -25,7 +25,8 @@ def small(monkeypatch, bert_folder, tiny_folder):
 
 
 def resolve(keys, weights=True):
-    return resolve_adapt(keys, keys, None, Inputs(), weights)
+    given = user_layers({}, keys)
+    return resolve_experiment(given, adapt_layers(given), None, Inputs(), weights)
 
 
 def on_files(folder, source, target):
@@ -89,7 +90,7 @@ def test_the_better_backbone_wins_unless_the_config_decides(
 
 def test_what_the_user_gives_is_kept(settings):
     given = settings | {"model.peft": "lora", "train.balance_classes": False}
-    config, *_, choices = resolve(given)
+    config, _, _, choices, _ = resolve(given)
     assert (config.train.steps, config.model.peft, config.train.balance_classes) == (
         6,
         "lora",

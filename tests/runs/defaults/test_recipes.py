@@ -1,8 +1,7 @@
 import pytest
 
 import jaxuda
-from jaxuda.config.freeze import freeze
-from jaxuda.runs.defaults.recipes import with_presets
+from tests.support.resolving import with_adapts_defaults
 
 
 @pytest.mark.parametrize(
@@ -16,12 +15,12 @@ from jaxuda.runs.defaults.recipes import with_presets
     ],
 )
 def test_cepcs_title_names_each_departure_from_its_recipe(keys, title):
-    assert freeze(with_presets({"method": "cepc"} | keys)).cepc.title == title
+    assert with_adapts_defaults({"method": "cepc"} | keys).cepc.title == title
 
 
 def test_cepc_trains_as_in_the_config_that_was_measured():
     ours, measured = (
-        freeze(with_presets({"method": "cepc"})),
+        with_adapts_defaults({"method": "cepc"}),
         jaxuda.get_config("cepc/incident_cpu"),
     )
     assert ours.model.name == measured.model.name
@@ -39,7 +38,7 @@ def test_cepc_trains_as_in_the_config_that_was_measured():
     ],
 )
 def test_another_model_keeps_its_usual_rate(keys):
-    assert freeze(with_presets({"method": "cepc"} | keys)).train.learning_rate is None
+    assert with_adapts_defaults({"method": "cepc"} | keys).train.learning_rate is None
 
 
 @pytest.mark.parametrize(
@@ -53,5 +52,5 @@ def test_another_model_keeps_its_usual_rate(keys):
     ],
 )
 def test_cepc_takes_its_steady_form_unless_a_recipe_is_asked_for(keys, teachers, medium):
-    cepc = freeze(with_presets({"method": "cepc"} | keys)).cepc
+    cepc = with_adapts_defaults({"method": "cepc"} | keys).cepc
     assert (cepc.teachers, cepc.use_medium) == (teachers, medium)

@@ -1,13 +1,12 @@
-"""Which reader a file needs: by its suffix or, where that leaves it open, by its content."""
+"""Which reader a file needs: by its suffix or, where that leaves it open, by how it starts."""
 
 import mimetypes
 from collections.abc import Callable
-from dataclasses import replace
 
 from jaxuda.data.files.archives import is_workbook
 from jaxuda.data.files.formats.arrow import arrow_rows, parquet_rows
-from jaxuda.data.files.formats.delimited import delimited_lines, looks_like_table
-from jaxuda.data.files.formats.json_rows import json_rows, looks_like_json
+from jaxuda.data.files.formats.delimited import delimited_lines, is_table
+from jaxuda.data.files.formats.json_rows import json_rows, starts_as_json
 from jaxuda.data.files.formats.text_lines import fasttext_rows, is_fasttext, plain_rows
 from jaxuda.data.files.formats.workbooks import workbook_lines
 from jaxuda.data.files.headers import table_rows
@@ -46,31 +45,24 @@ READERS: dict[str, Reader] = {
 
 def find_reader(file: File, reading: ReadOptions) -> Reader | None:
     """None for a file that is no table and no plain text."""
-    named = READERS.get(file.suffix)
-    if named and not (reading.detect_format and named in (_delimited, plain_rows)):
-        return named
-    if not named and mimetypes.types_map.get(file.suffix, "text/plain") != "text/plain":
+    if file.suffix in READERS and file.suffix not in PLAIN:
+        return READERS[file.suffix]
+    if file.suffix in PLAIN and reading.one_text_per_line:
+        return plain_rows
+    if mimetypes.types_map.get(file.suffix, "text/plain") != "text/plain":
         return None
-    if file.head(6).startswith((b"PAR1\x15", b"ARROW1")):
-        return parquet_rows if file.head(1) == b"P" else arrow_rows
+    for mark, reader in ((b"PAR1\x15", parquet_rows), (b"ARROW1", arrow_rows)):
+        if file.head(len(mark)) == mark:
+            return reader
     if is_workbook(file):
         return _workbook
-    if not named and file.encoding is None:
-        return None
+    otherwise = plain_rows if file.suffix in PLAIN else None
     try:
-        return _by_text(file, replace(reading, notes=[]), named)
-    except UsageError:  # If it has a reader, that names the cause.
-        return named or (plain_rows if file.suffix in PLAIN else None)
-
-
-def _by_text(file: File, reading: ReadOptions, named: Reader | None) -> Reader | None:
-    if looks_like_json(file, reading):
+        start = first_lines(file, reading)
+    except UsageError:  # A .txt is meant to be text, so its reader names the cause.
+        return READERS.get(file.suffix)
+    if file.suffix in PLAIN and starts_as_json(start):
         return json_rows
-    start = first_lines(file, reading)
-    is_table = named is _delimited or looks_like_table(file, start, reading)
-    has_header = is_table and not "".join(start[:1]).startswith("__label__")
-    if is_fasttext(start, may_be_table=named is _delimited or has_header):
+    if is_fasttext(start):
         return fasttext_rows
-    if is_table:
-        return _delimited
-    return plain_rows if file.suffix in PLAIN else None
+    return _delimited if is_table(file, start, reading) else otherwise

@@ -35,7 +35,7 @@ def delimited_lines(path: File, reading: ReadOptions) -> Iterator[Line]:
     hint = _EXCEL_HINT.fullmatch(start[0]) if start else None
     if path.suffix not in (".csv", ".tsv"):
         reading.notes.append(
-            f"{path} is read as a table. For a text on each line, set data.detect_format=false."
+            f"{path} is read as a table. For a text on each line, set data.one_text_per_line=true."
         )
     separator = hint[1] if hint else _find_separator(path, start, reading)
     if separator == "\t" and _has_a_row_on_each_line(lines(path, reading), start, reading):
@@ -47,52 +47,42 @@ def delimited_lines(path: File, reading: ReadOptions) -> Iterator[Line]:
     yield from _noting_breaks(itertools.islice(found, bool(hint), None), path, separator, reading)
 
 
-def looks_like_table(path: File, start: list[str], reading: ReadOptions) -> bool:
+def is_table(path: File, start: list[str], reading: ReadOptions) -> bool:
     """For a file that could also be a text on each line, where commas alone say nothing."""
-    if start and _EXCEL_HINT.fullmatch(start[0]):
-        return True
-    first = folded(next(filter(str.strip, start), "").strip().strip('"'))
+    first = next(filter(str.strip, start), "")
+    name = folded(first.strip().strip('"'))
     # Excel saves "Unicode text" as UTF-16, and a single column has no tab.
-    if first == folded(reading.wanted[0]) or (first in TEXT_NAMES and path.encoding == "utf-16"):
+    is_lone_header = name in TEXT_NAMES and path.encoding == "utf-16"
+    if _EXCEL_HINT.fullmatch(first) or name == folded(reading.wanted[0]) or is_lone_header:
         return True
-    for separator in filter(None, dict.fromkeys((reading.separator, *_SEPARATORS))):
+    for separator in _SEPARATORS + reading.separator:
         rows = _sampled_rows(path, start, separator)
-        widths = [len(row.cells) for row in rows]
-        is_sure = separator in ("\t", reading.separator)
-        is_many = len(rows) >= (2 if is_sure else _FEWEST_ALIKE)
-        for place, row in enumerate(rows[:TITLE_ROWS]):
-            score, below = header_score(row, reading), widths[place + 1 :]
-            alike = below.count(len(row.cells)) / len(below) if below else not place
-            is_names = len(row.cells) > 1 and all(len(x.split()) <= 4 for x in row.cells)
-            # The more names of columns, the fewer other signs it needs.
-            fits = (
-                alike >= 0.5 or not place
-                if score >= _BOTH_NAMES
-                else alike >= _ALIKE and score >= (1 if is_many else 2)
-            )
-            if is_names and fits and (below or score >= _BOTH_NAMES):
-                return True
-        if is_many and (is_sure or path.suffix != ".txt") and _have_one_width(rows, _ALIKE):
+        if separator in ("\t", reading.separator) and _share_alike(rows) >= _ALIKE:
             return True
+        for place, row in enumerate(rows[:TITLE_ROWS]):
+            score = header_score(row, reading) if len(row.cells) > 1 else 0
+            if score >= _BOTH_NAMES or (score and _share_alike(rows[place:]) >= _ALIKE):
+                return True
     return False
 
 
 def note_of_likely_table(path: File, reading: ReadOptions) -> None:
     """For a file that is read as a text on each line."""
     start = first_lines(path, reading)
-    for separator in _SEPARATORS:
-        rows = _sampled_rows(path, start, separator)
-        if len(rows) >= _FEWEST_ALIKE and _have_one_width(rows, 0.7):
+    for separator in _SEPARATORS if len(start) >= _FEWEST_ALIKE else "":
+        if _share_alike(_sampled_rows(path, start, separator)) >= 0.7:
             reading.notes.append(
                 f"{path}: each line is read as one text, though most have as many {separator!r}. "
                 "If it is a table, name it .csv or set data.separator."
             )
-            return
 
 
-def _have_one_width(rows: list[Line], share: float) -> bool:
+def _share_alike(rows: list[Line]) -> float:
+    """The share that have the commonest number of cells, or 0 if they make no table."""
+    if len(rows) < 2 or not any(row.filled > 1 for row in rows):
+        return 0
     [(width, count)] = Counter(len(row.cells) for row in rows).most_common(1)
-    return width > 1 and count >= share * len(rows) and any(row.filled > 1 for row in rows)
+    return count / len(rows) if width > 1 else 0
 
 
 def _noting_breaks(
@@ -149,19 +139,18 @@ def _find_separator(path: File, start: list[str], reading: ReadOptions) -> str:
             (header_score(row, reading) for row in rows[:TITLE_ROWS] if len(row.cells) > 1),
             default=0,
         )
-        [(width, count)] = Counter(len(row.cells) for row in rows).most_common(1) or [(1, 1)]
-        return named, (count / len(rows) if width > 1 else 0)
+        return named, _share_alike(rows)
 
     usual = "," if path.suffix == ".csv" else "\t"
     fits = {separator: fit(separator) for separator in dict.fromkeys((usual, *_SEPARATORS))}
     best = max(fits, key=fits.__getitem__)
     named, share = fits[best]
-    if named >= 2 or (named and share > 0.9):
+    if named >= 2 or (named and share > _ALIKE):
         return best
     if reading.separator:
         return reading.separator
     is_one_column = any(header_score(Line(0, [line]), reading) for line in start[:TITLE_ROWS])
-    return best if share > 0.9 and not is_one_column else usual
+    return best if share > _ALIKE and not is_one_column else usual
 
 
 def _has_a_row_on_each_line(text: Iterable[str], start: list[str], reading: ReadOptions) -> bool:

@@ -8,7 +8,6 @@ from jaxuda.data.files.reading import File, ReadOptions, Rows, lines, note_encod
 from jaxuda.errors import number_of
 
 _LABEL = re.compile(r"(?<!\S)__label__(\S+)[ \t]*")
-_LABEL_FIRST = re.compile(r"__label__[^\s,;|]+ ")
 
 
 def plain_rows(file: File, reading: ReadOptions) -> Rows:
@@ -37,21 +36,19 @@ def _lines(file: File, reading: ReadOptions) -> Rows:
         blank = 0 if text else blank + 1
 
 
-def is_fasttext(start: Sequence[str], may_be_table: bool) -> bool:
+def is_fasttext(start: Sequence[str]) -> bool:
     """A text may mention such a label, and a table's cell may be one."""
-    if not (filled := [line for line in start if line.strip()]):
-        return False
-    if may_be_table:
-        return all(map(_LABEL_FIRST.match, filled))
-    first, anywhere = (sum(map(bool, map(find, filled))) for find in (_LABEL.match, _LABEL.search))
-    return first > len(filled) / 4 or anywhere > len(filled) / 2
+    filled = [line for line in start if line.strip()]
+    labelled = [line for line in filled if _LABEL.search(line)]
+    return bool(labelled) and labelled[0] is filled[0] and 2 * len(labelled) > len(filled)
 
 
 def fasttext_rows(file: File, reading: ReadOptions) -> Rows:
     rows, column = _lines(file, reading), reading.wanted[0]
     yield {**next(rows), reading.label: ""}
     for row in rows:
-        labels = [*dict.fromkeys(_LABEL.findall(text := row[column]))]
+        text = row[column]
+        labels = [*dict.fromkeys(_LABEL.findall(text))]
         if labels:
             text = _LABEL.sub("", text).strip().removeprefix(", ")  # As its own examples have.
         # Several are refused only where labels are read.
