@@ -1,4 +1,4 @@
-"""What each command does with its flags."""
+"""What each command does with its flags. Each imports what needs JAX, which takes seconds."""
 
 import dataclasses
 import json
@@ -6,24 +6,24 @@ import logging
 from argparse import Namespace
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from jaxuda import api
 from jaxuda.cli import measurements, output
 from jaxuda.commands.compile.topology import describe_topology
 from jaxuda.config.files import get_config
 from jaxuda.config.freeze import flatten
 from jaxuda.config.layers import resolve
+from jaxuda.config.schema import Config
 from jaxuda.config.templates import READING_KEYS
 from jaxuda.errors import UsageError
 from jaxuda.reports.markup import as_markdown
 from jaxuda.reports.tables import sheets
-from jaxuda.runs.experiment import run_experiment
-from jaxuda.runs.resolve import Experiment, adapt_layers, user_layers
-from jaxuda.runs.sweep_report import read_board, write_report
 from jaxuda.system import hosts, run_files
 from jaxuda.system.allocator import paused_collector
 from jaxuda.system.storage import as_folder
+
+if TYPE_CHECKING:
+    from jaxuda.runs.resolve import Experiment
 
 logger = logging.getLogger(__name__)
 
@@ -31,12 +31,18 @@ _JOINT_REPORT = Path("jaxuda-report")
 
 
 def run(flags: Namespace) -> None:
+    from jaxuda.api import prepare
+    from jaxuda.runs.resolve import user_layers
+
     workdir = flags.workdir or Path("runs", Path(flags.config).stem)
     given = user_layers(get_config(flags.config), flags.changes)
-    _train(api.prepare(given, [], workdir, dry_run=flags.dry_run), flags.dry_run)
+    _train(prepare(given, [], workdir, dry_run=flags.dry_run), flags.dry_run)
 
 
 def adapt(flags: Namespace) -> None:
+    from jaxuda.api import prepare
+    from jaxuda.runs.resolve import adapt_layers, user_layers
+
     named = {"data.source": flags.source, "data.target": flags.target, "method": flags.method}
     named |= {"model.name": flags.model, "train.steps": flags.steps, "seed": flags.seed}
     named |= {"data.target_labels": flags.target_labels, "start_from": flags.start_from}
@@ -44,7 +50,7 @@ def adapt(flags: Namespace) -> None:
     if not (keys.get("start_from") or (flags.source and flags.target)):
         raise UsageError("adapt needs --source and --target, or --start_from.")
     given = user_layers({}, keys)
-    experiment = api.prepare(given, adapt_layers(given), flags.workdir, dry_run=flags.dry_run)
+    experiment = prepare(given, adapt_layers(given), flags.workdir, dry_run=flags.dry_run)
     _train(experiment, flags.dry_run)
 
 
@@ -56,7 +62,10 @@ def _with_flags(named: dict[str, Any], flags: Namespace) -> dict[str, Any]:
     return given | flags.changes
 
 
-def _train(experiment: Experiment, is_dry: bool) -> None:
+def _train(experiment: "Experiment", is_dry: bool) -> None:
+    from jaxuda.runs.experiment import run_experiment
+    from jaxuda.runs.sweep_report import read_board
+
     config, workdir, choices = experiment.config, experiment.workdir, experiment.choices
     if is_dry:
         from jaxuda.commands.dry_run import dry_run
@@ -84,6 +93,8 @@ def _train(experiment: Experiment, is_dry: bool) -> None:
 
 
 def report(flags: Namespace) -> None:
+    from jaxuda.runs.sweep_report import read_board, write_report
+
     named = {"report.baseline": flags.baseline, "report.metric": flags.metric}
     named["report.select"] = flags.select or None
     changes = _with_flags(named, flags)
@@ -97,8 +108,14 @@ def report(flags: Namespace) -> None:
     logger.info("The tables and plots are in %s", folder)
 
 
+def _named_config(flags: Namespace) -> Config:
+    from jaxuda.runs.resolve import user_layers
+
+    return resolve(user_layers(get_config(flags.config), flags.changes)).config
+
+
 def compile_(flags: Namespace) -> int:
-    config = resolve(user_layers(get_config(flags.config), flags.changes)).config
+    config = _named_config(flags)
     topology = describe_topology(flags.topology)
     from jaxuda.commands.compile.steps import compile_steps
 
@@ -108,7 +125,7 @@ def compile_(flags: Namespace) -> int:
 
 
 def bench(flags: Namespace) -> None:
-    config = resolve(user_layers(get_config(flags.config), flags.changes)).config
+    config = _named_config(flags)
     from jaxuda.commands.bench import Trial, bench
 
     trial = Trial(**{field.name: getattr(flags, field.name) for field in dataclasses.fields(Trial)})
@@ -166,8 +183,10 @@ def audit(flags: Namespace) -> None:
 
 
 def export(flags: Namespace) -> None:
+    from jaxuda.api import load
+
     _allow_only(flags, ())
-    api.load(flags.workdir, model=flags.model).export(flags.output)
+    load(flags.workdir, model=flags.model).export(flags.output)
     print(f"{flags.output} holds the model. Its README.md says how to use it.")
 
 

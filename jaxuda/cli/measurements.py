@@ -38,7 +38,7 @@ def estimate_text(run: Mapping[str, Any], of_several: bool = False) -> str:
     """Of a run that trained on target labels."""
     given = run["target_labels"]
     settings = [run["pair"], f"seed {run['seed']}", *(f"{k}={x}" for k, x in run["swept"].items())]
-    name = run["variant"] + f" ({', '.join(settings)})" * of_several
+    name = f"{run['variant']} ({', '.join(settings)})" if of_several else run["variant"]
     if not (found := given.get("estimate")):
         if "target" in run:
             return ""

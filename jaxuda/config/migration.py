@@ -68,7 +68,7 @@ def without_retired_keys(keys: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def upgraded_record(content: dict[str, Any]) -> dict[str, Any]:
-    """The content of a config.json. Its `config` then has dotted keys."""
+    """The content of a config.json. Its `config` may then have dotted keys."""
     if content["format_version"] == FORMAT_VERSION:
         return content
     keys = _IMPLIED_BY_0_1_0 | _dotted(content["config"])

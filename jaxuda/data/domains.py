@@ -82,7 +82,7 @@ def _as_json(items: Sequence[Text]) -> Iterator[str]:
     """In pieces, as the whole would be a copy of every text."""
     yield "["
     for start in range(0, len(items), 10_000):
-        yield ", " * bool(start) + json.dumps(items[start : start + 10_000])[1:-1]
+        yield (", " if start else "") + json.dumps(items[start : start + 10_000])[1:-1]
     yield "]"
 
 

@@ -42,7 +42,7 @@ def survey(problem: Problem, codec: Codec | None, most: int | None = None) -> di
     if shared := (counts > 1).sum():
         warnings.append(f"{number_of(shared, 'text is', 'texts are')} in more than one source.")
     if leaked := len(np.intersect1d(across, its)):
-        effect = ", which flatters its score" * (apart is None)
+        effect = ", which flatters its score" if apart is None else ""
         warnings.append(f"{leaked} of the target's texts are also in a source{effect}.")
     found: dict[str, Any] = {"sources": facts[:-1], "target": facts[-1], "warnings": warnings}
     found["notes"] = [*problem.notes]
@@ -122,7 +122,8 @@ def _of_labels(
 
 
 def _some(names: Sequence[str]) -> str:
-    return ", ".join(names[:20]) + f" and {len(names) - 20} more" * (len(names) > 20)
+    more = f" and {len(names) - 20} more" if len(names) > 20 else ""
+    return ", ".join(names[:20]) + more
 
 
 def _counts(domain: Domain) -> dict[str, int]:

@@ -31,14 +31,14 @@ def language_corpus(
     objective = family_of(model.config).language_objective
     if objective == "next token":
         unused = ["words", "instruction", "separator"]
-        unused += ["rate", "blank"] * (not masking.at_inference)
+        unused += [] if masking.at_inference else ["rate", "blank"]
         _refuse(masking, unused, "predicts the next token and masks nothing")
         return next_token_examples(strings, tokenizer, max_length)
     ranks = ranking(masking.words, source)
     if objective == "blanks":
         marked = _with_markers(masking, lambda: len(tokenizer.sentinels) > 1 and emits_sentinels())
         return masked_texts(strings, tokenizer, marked, max_length, ranks)
-    unused = ["instruction", "separator"] + ["blank"] * (not masking.at_inference)
+    unused = ["instruction", "separator"] + ([] if masking.at_inference else ["blank"])
     _refuse(masking, unused, "has a mask token of its own, and reads no instruction")
     return masked_tokens(strings, tokenizer, masking.rate, max_length, ranks)
 

@@ -1,5 +1,7 @@
 """The keys with which `adapt` runs the methods that the schema's defaults do not suit."""
 
+from collections.abc import Collection
+
 # CEPC's settings, at a size for a CPU.
 ENCODER = {
     "model.name": "sentence-transformers/all-MiniLM-L6-v2",
@@ -22,3 +24,8 @@ MASKED_ENCODER = ENCODER | {
 }
 # Live teachers and medium heads both feed the model its own outputs, and can lead it to one class.
 STEADY_CEPC = {"cepc.teachers": "stored", "cepc.use_medium": False}
+
+
+def replaced_by(given: Collection[str]) -> set[str]:
+    """The presets that do not hold beside the `given` keys. A named recipe is taken whole."""
+    return set(STEADY_CEPC) if "cepc.recipe" in given else set()

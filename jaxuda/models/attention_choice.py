@@ -64,7 +64,7 @@ def check_kernel(kernel: Kernel, depth: int, dtype: str) -> str:
     except Exception as failure:  # JAX, XLA and cuDNN each raise kinds of their own.
         fault = f"{type(failure).__name__}: {str(failure).strip().partition(chr(10))[0][:200]}"
     anywhere = any(hosts.from_each(bool(fault)))  # A host with a fault must take part too.
-    return fault or "it failed on another host" * anywhere
+    return fault or ("it failed on another host" if anywhere else "")
 
 
 def fused_error(kernel: Kernel, depth: int, dtype: str) -> float:

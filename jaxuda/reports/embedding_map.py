@@ -78,7 +78,8 @@ def draw_map(sides: Sequence[Points], title: str) -> Any:
     if len(names) > len(shown):
         classes.append(("all others", "lightgrey", "s"))
     _finish(by_domain, "By domain", domains)
-    _finish(by_class, "By class" + " (the target's are predicted)" * sides[-1].predicted, classes)
+    remark = " (the target's are predicted)" if sides[-1].predicted else ""
+    _finish(by_class, f"By class{remark}", classes)
     return figure
 
 

@@ -113,7 +113,7 @@ def _differences(board: Scoreboard) -> Any:
         axes.errorbar(one.difference, place, xerr=half, fmt="o", color="C0", capsize=4)
     axes.axvline(0, color="black", linewidth=0.8)
     axes.set_yticks(range(len(found)), [textwrap.fill(marked(arm), 40) for arm in found])
-    strokes = ". A grey stroke is one pair" * (len(board.pairs) > 1)
+    strokes = ". A grey stroke is one pair" if len(board.pairs) > 1 else ""
     label = f"Points of target {METRIC_NAMES[board.metric]}{strokes}"
     axes.set(xlabel=label, ylabel="", ylim=(len(found) - 0.4, -0.6))
     return figure
@@ -124,7 +124,11 @@ def _bars(axes: Any, groups: Sequence[str], series: Series) -> dict[str, Any]:
     for index, (name, spreads) in enumerate(series.items()):
         means, errors = _arrays(spreads)
         places = np.arange(len(groups)) + (index + 0.5) * width - 0.4
-        style = {"color": _colour(index), "edgecolor": "white", "hatch": "//" * ("†" in name)}
+        style = {
+            "color": _colour(index),
+            "edgecolor": "white",
+            "hatch": "//" if "†" in name else "",
+        }
         handles[name] = axes.bar(places, means, width, yerr=errors, ecolor="#333333", **style)
         if len(series) * len(groups) <= 24:
             labels = ["" if math.isnan(mean) else f"{mean:.1f}" for mean in means]
@@ -164,7 +168,9 @@ def _figure(
         title += f"\nWithout {missing} of {len(board.entries)} runs, which failed or are unfinished"
     figure.suptitle(title + bound, fontsize=10)
     [row] = figure.subplots(1, panels, squeeze=False)
-    spread = f", ± the standard deviation of {len(board.seeds)} seeds" * (len(board.seeds) > 1)
+    spread = (
+        f", ± the standard deviation of {len(board.seeds)} seeds" if len(board.seeds) > 1 else ""
+    )
     row[0].set_ylabel(textwrap.fill(f"Percent {METRIC_NAMES[board.metric]}{spread}", 36))
     for axes in row:
         axes.spines[["top", "right"]].set_visible(False)

@@ -144,6 +144,6 @@ def _uncertain(
     for row in np.argsort(probabilities.max(axis=1), kind="stable")[:_UNCERTAIN_TEXTS].tolist():
         text = " / ".join(parts(texts[row]))
         ranked = [(labels[i], probabilities[row, i]) for i in np.argsort(-probabilities[row])[:2]]
-        shown = text[:_LONGEST_TEXT] + "…" * (len(text) > _LONGEST_TEXT)
+        shown = text[:_LONGEST_TEXT] + "…" if len(text) > _LONGEST_TEXT else text
         rows.append({"row": row, "text": shown, "ranked": ranked})
     return rows

@@ -21,7 +21,7 @@ class Candidate(NamedTuple):
     @property
     def settings(self) -> str:
         named = [f"{key}={value}" for key, value in self.arm.settings]
-        return ", ".join(named + [f"step {self.step}"] * (self.step is not None))
+        return ", ".join(named if self.step is None else [*named, f"step {self.step}"])
 
     def of(self, side: str) -> dict[int, float]:
         return {seed: scores[side] for seed, scores in self.scores.items() if side in scores}

@@ -19,12 +19,14 @@ _NONE = "-"
 
 
 def marked(arm: Arm, but: str = "") -> str:
-    return arm.name(but) + " †" * arm.upper_bound + " ‡" * arm.target_labels
+    bound = " †" if arm.upper_bound else ""
+    labelled = " ‡" if arm.target_labels else ""
+    return arm.name(but) + bound + labelled
 
 
 def about_marks(board: Scoreboard) -> list[str]:
-    bounds = [UPPER_BOUND] * any(arm.upper_bound for arm in board.arms)
-    return bounds + [TARGET_LABELS] * board.has_target_labels
+    bounds = [UPPER_BOUND] if any(arm.upper_bound for arm in board.arms) else []
+    return [*bounds, TARGET_LABELS] if board.has_target_labels else bounds
 
 
 def sheets(board: Scoreboard) -> list[Sheet]:
@@ -54,7 +56,7 @@ def _summary(board: Scoreboard) -> Sheet:
             "The two tests are unpaired."
         )
     if classes := sorted({repr(entry.positive) for entry in board.entries if entry.positive}):
-        mixed = ", depending on the run. Set data.positive_label" * (len(classes) > 1)
+        mixed = ", depending on the run. Set data.positive_label" if len(classes) > 1 else ""
         notes.append(f"F1, precision and recall are of the class {' or '.join(classes)}{mixed}.")
     if not board.has(TARGET) and board.has(SOURCE):
         notes.append("The target has no labels. A source score does not predict the target's.")
@@ -89,14 +91,15 @@ def _by_pair(board: Scoreboard, side: str) -> Sheet:
 def _chosen(board: Scoreboard) -> Sheet:
     several, rows = len(board.pairs) > 1, []
     for method, checkpoints, chosen in selections(board):
-        name = marked(method) + ", at its best checkpoint" * checkpoints
-        for pair in [*board.pairs, *[""] * several]:
-            rows.append([name, *[pair or "Mean"] * several])
+        name = f"{marked(method)}, at its best checkpoint" if checkpoints else marked(method)
+        for pair in [*board.pairs, ""] if several else board.pairs:
+            rows.append([name, pair or "Mean"] if several else [name])
             for side in (SOURCE, TARGET):
                 each = [chosen[one][side] for one in ([pair] if pair else board.pairs_with(TARGET))]
                 spread = spread_of([one.of(TARGET) if one else {} for one in each])
                 rows[-1] += [_cell(spread, ()), each[0].settings if pair and each[0] else ""]
-    header = ["Method", *["Pair"] * several, "Chosen by source", "Settings"]
+    first = ["Method", "Pair"] if several else ["Method"]
+    header = [*first, "Chosen by source", "Settings"]
     notes = [
         f"{_about_cells(board)} Both scores are the target's. Settings are chosen for each pair, "
         "by the mean over seeds of the held-out source score or of the target's own."
@@ -143,14 +146,14 @@ def _compared(found: Comparison | None, pairs: int) -> list[str]:
     )
     record = f"{found.wins}/{found.ties}/{found.losses}"
     counted = found.wins + found.ties + found.losses
-    partly = f" ({counted} of {pairs} pairs)" * (counted < pairs)
+    partly = f" ({counted} of {pairs} pairs)" if counted < pairs else ""
     return [f"{found.difference:+.1f}{partly}", interval, record, *tests]
 
 
 def table_records(board: Scoreboard) -> list[dict[str, Any]]:
     """For each arm, a record for each pair and, with an empty pair, one for their mean."""
     records = []
-    places: list[str | None] = [*board.pairs, *[None] * (len(board.pairs) > 1)]
+    places: list[str | None] = [*board.pairs, None] if len(board.pairs) > 1 else [*board.pairs]
     for arm in board.arms:
         for pair in places:
             statuses = Counter(run.status for run in board.runs(arm, pair))

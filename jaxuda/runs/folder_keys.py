@@ -11,7 +11,7 @@ from jaxuda.config.freeze import flatten, freeze, swept_keys
 from jaxuda.config.layers import SPANNED_BY, Layer, resolve
 from jaxuda.config.schema import KEYS, Config, keys_that_change
 from jaxuda.config.sweep import runs_of
-from jaxuda.methods import reads
+from jaxuda.methods import presets, reads
 from jaxuda.runs import start_from
 from jaxuda.system import hosts, run_files
 from jaxuda.system.run_files import Choices
@@ -37,6 +37,7 @@ def folder_layer(
             folder = as_folder(asked.start_from)
             hosts.on_first(start_from.check_finished, folder)
             left_out |= {*start_from.OWN_KEYS, *_SWEEP_KEYS}
+            left_out |= presets.replaced_by(given_keys)
     found = hosts.on_first(_stored, folder)
     if found is None:
         return None, None

@@ -66,7 +66,7 @@ def _as_peft(path: TreePath, value: np.ndarray) -> np.ndarray:
 def heads_as_torch(heads: Params) -> Tensors:
     tensors = {}
     for (head, layer, leaf), value in flatten_dict(heads).items():
-        prefix = f"head_{head}." * (len(heads) > 1)
+        prefix = f"head_{head}." if len(heads) > 1 else ""
         tensors[f"{prefix}{layer}.{'bias' if leaf == 'bias' else 'weight'}"] = value.T
     return tensors
 

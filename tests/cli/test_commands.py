@@ -93,3 +93,10 @@ def test_help_imports_nothing_heavy():
     done = python("-X", "importtime", "launch.py", "--help")
     assert (done.returncode, "predict" in done.stdout) == (0, True)
     assert not any(heavy in done.stderr for heavy in ("numpy", "jaxlib", "pydantic"))
+
+
+def test_audit_check_and_predict_start_without_jax():
+    modules = (
+        "jaxuda.cli.commands, jaxuda.runs.audit, jaxuda.commands.check, jaxuda.commands.predict"
+    )
+    assert "jax" not in python("-c", f"import sys, {modules}; print(*sys.modules)").stdout.split()

@@ -112,3 +112,13 @@ def test_a_method_that_joins_a_folder_has_its_own_defaults(resume, tmp_path):
     resume({}, first={"sweep.methods": ["source_only"]})
     config = prepare_adapt({"sweep.methods": "source_only,cepc"}, tmp_path).config
     assert (config.cepc.teachers, config.model.name) == ("stored", "google/flan-t5-small")
+
+
+def test_a_named_recipe_is_taken_whole_when_starting_from_a_run_of_adapt(tmp_path, monkeypatch):
+    earlier = freeze({"method": "cepc", "cepc.teachers": "stored", "cepc.use_medium": False})
+    run_files.write_record(tmp_path / "old", run_files.Record(earlier, "", "", {}))
+    monkeypatch.setattr(run_files, "read_finished", run_files.read_record)
+    keys = {"start_from": tmp_path / "old"}
+    assert prepare_adapt(keys, tmp_path / "new").config.cepc == earlier.cepc
+    named = prepare_adapt(keys | {"cepc.recipe": "paper"}, tmp_path / "new")
+    assert named.config.cepc == freeze({}).cepc

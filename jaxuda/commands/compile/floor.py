@@ -182,7 +182,7 @@ def _title(program: _Program, kernel: _Instruction) -> str:
     """What it does, and its largest operands and results."""
     kind = kernel.attribute(r'custom_call_target="([^"]*)"') or kernel.opcode
     if "fmha" in kind:
-        kind = "fused attention" + ", backward" * ("Backward" in kind)
+        kind = "fused attention, backward" if "Backward" in kind else "fused attention"
     elif _flops(program, kernel):
         kind = "product"
     elif kernel.opcode == "fusion":
@@ -198,4 +198,4 @@ def _largest(arrays: Sequence[_Array]) -> str:
     names = [f"{x.dtype}{list(x.shape)}".replace(" ", "") for x in arrays if 8 * x.bytes >= most]
     counted = {name: names.count(name) for name in names}
     listed = [f"{count} x {name}" if count > 1 else name for name, count in counted.items()]
-    return ", ".join([*listed[:3], *["..."] * (len(listed) > 3)])
+    return ", ".join([*listed[:3], "..."] if len(listed) > 3 else listed)

@@ -22,8 +22,10 @@ from jaxuda.data.files.reading import (
     MOST_NESTING,
     File,
     ReadOptions,
+    Row,
     Rows,
     check_size,
+    detect_encoding,
     encoding_of,
     lines,
     listed,
@@ -126,6 +128,8 @@ def _short(folder: str, file: File) -> str:
 def _readers(files: Sequence[File], reading: ReadOptions) -> dict[File, Reader]:
     """Beside tables, plain text is more likely notes than rows, and so is a lone object."""
     found = {x: reader for x in files if x.size and (reader := find_reader(x, reading))}
+    if known := [x for x in found if x.suffix in (*READERS, *PLAIN)]:  # A log has columns too.
+        found = {x: found[x] for x in found if x in known or _names_texts(x, found[x], reading)}
     plain: dict[File, Reader] = {x: reader for x, reader in found.items() if reader is plain_rows}
     tables = {x: found[x] for x in found if x not in plain and not _is_metadata(x, reading)}
     # Objects, one to a file, may be the rows themselves.
@@ -136,11 +140,27 @@ def _is_metadata(file: File, reading: ReadOptions) -> bool:
     """A small JSON object that is no table of texts."""
     if file.suffix != ".json" or file.size > _SMALL or file.head(99).lstrip()[:1] != b"{":
         return False
+    rows = _first_rows(file, json_rows, reading)
+    if any(reading.wanted[0] in row for row in rows):
+        return False
+    if "meta" in file.place.name or "info" in file.place.name or file.place.name in SAVED:
+        return True
+    if not rows:  # If it is one of the data, reading it names the cause.
+        return False
+    return len(rows) <= 2 or not _has_texts(file, reading)
+
+
+def _first_rows(file: File, reader: Reader, reading: ReadOptions) -> list[Row]:
+    """The very first is the header. There are none if it cannot be read."""
     try:
-        rows = [*itertools.islice(json_rows(file, replace(reading, notes=[])), 1, 3)]
-    except UsageError:  # If it is one of the data, reading it names the cause.
-        return "meta" in file.place.name or "info" in file.place.name or file.place.name in SAVED
-    return len(rows) < 2 and not any(reading.wanted[0] in row for row in rows)
+        return [*itertools.islice(reader(file, replace(reading, notes=[])), _PEEKED)]
+    except Exception:  # Each format's library has its own.
+        return []
+
+
+def _names_texts(file: File, reader: Reader, reading: ReadOptions) -> bool:
+    names = {*TEXT_NAMES, folded(reading.wanted[0])}
+    return any(folded(name) in names for row in _first_rows(file, reader, reading) for name in row)
 
 
 def _documents(files: Sequence[File], reading: ReadOptions) -> dict[File, str]:
@@ -160,13 +180,9 @@ def _documents(files: Sequence[File], reading: ReadOptions) -> dict[File, str]:
 
 def _has_texts(table: File, reading: ReadOptions) -> bool:
     """As against a list of the other files, say."""
-    try:
-        rows = READERS[table.suffix](table, replace(reading, notes=[]))
-        cells = [cell for row in itertools.islice(rows, _PEEKED) for cell in row.items()]
-    except Exception:  # Each format's library has its own. It is then named as left out.
-        return False
-    names = {*TEXT_NAMES, folded(reading.wanted[0])}
-    return any(folded(name) in names or len(str(cell).split()) > 2 for name, cell in cells)
+    reader = READERS[table.suffix]
+    cells = (cell for row in _first_rows(table, reader, reading) for cell in row.values())
+    return _names_texts(table, reader, reading) or any(len(str(x).split()) > 2 for x in cells)
 
 
 def _by_class(files: Sequence[File]) -> dict[File, str]:
@@ -188,6 +204,10 @@ def _document_rows(name: str, files: dict[File, str], reading: ReadOptions) -> R
     if reading.one_text_per_file is None:
         note += " If each line is one, set data.one_text_per_file=false."
     reading.notes.append(note)
+    legacy = [file for file in files if not file.is_unicode]
+    if legacy and not reading.encoding:  # One short file has too few bytes to tell by.
+        together = b"\n".join(file.head(_SMALL // len(legacy)) for file in legacy)
+        reading = replace(reading, encoding=detect_encoding(together) or "")
     encodings = Counter(encoding_of(file, reading) for file in files)
     if others := [f"as {x} ({n})" for x, n in encodings.items() if not x.startswith("utf-8")]:
         reading.notes.append(

@@ -76,14 +76,22 @@ class File:
 
     @cached_property
     def encoding(self) -> str | None:
-        """None if it is no text."""
-        return chardet.detect(
-            self.head(_DETECTED_BYTES),
-            max_bytes=_DETECTED_BYTES,
-            exclude_encodings=["utf-7", "hz"],  # An ordinary text could pass for either.
-            prefer_superset=False,
-            compat_names=False,
-        )["encoding"]
+        return detect_encoding(self.head(_DETECTED_BYTES))
+
+    @property
+    def is_unicode(self) -> bool:
+        return self.encoding in (*_UNICODE, "ascii")
+
+
+def detect_encoding(sample: bytes) -> str | None:
+    """None if it is no text."""
+    return chardet.detect(
+        sample,
+        max_bytes=_DETECTED_BYTES,
+        exclude_encodings=["utf-7", "hz"],  # An ordinary text could pass for either.
+        prefer_superset=False,
+        compat_names=False,
+    )["encoding"]
 
 
 class Line(NamedTuple):

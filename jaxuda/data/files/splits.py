@@ -42,7 +42,8 @@ def files_of_split(name: str, files: list[File], split: str) -> list[File]:
     shards = [_SHARD.match(file.place.name) for file in files]
     if splits := sorted({shard[1] for shard in shards if shard}):
         split = _chosen(name, split, splits)
-        found = [shard[1] if shard else split * (len(splits) == 1) for shard in shards]
+        unnamed = split if len(splits) == 1 else ""
+        found = [shard[1] if shard else unnamed for shard in shards]
     else:  # The outermost word decides.
         words = (re.findall(r"[a-z]+", str(file.place).lower()) for file in files)
         found = [next(filter(None, map(_WORDS.get, own)), "") for own in words]

@@ -167,6 +167,8 @@ class DomainReader:
         texts, known = _nonempty_texts(table, columns), {label_key(x): x for x in classes}
 
         column = named(table, config.label_column) or self._labels_by_another_name(table, known)
+        if not column:
+            self._note_columns_of_classes(table, known)
         given = cells_of(table, column) if column else [UNLABELLED] * len(texts)
         # A row with no label stays so, whatever the map makes of those in a source.
         mapped = self._map(table.name, given, UNSCORED, notes)
@@ -191,6 +193,16 @@ class DomainReader:
             )
         labels = tuple(known[keys[label]] for label in found)
         return Domain(table.name, texts, labels), columns
+
+    def _note_columns_of_classes(self, table: Table, classes: Collection[str]) -> None:
+        """Such a column may as well hold another model's predictions, so it is not taken."""
+        for column in (name for name in table.columns if _is_flat(table, name)):
+            values = set(map(label_key, set(cells_of(table, column)))) - {UNLABELLED}
+            if values and values <= set(classes):
+                self._notes.append(
+                    f"{table.name} is not scored. If its column {column!r} has its true labels, "
+                    "name that in data.label_column."
+                )
 
     def _labels_by_another_name(self, table: Table, classes: Collection[str]) -> str | None:
         """A target's column that is named as labels usually are, or as a source's are."""

@@ -276,4 +276,6 @@ def _weights(name: str, present: Collection[str], fetch: Callable[[str], Path]) 
     if files[0].endswith(_INDEX):
         shards = sorted(set(read_json(fetch(files[0]))["weight_map"].values()))
         files = [_first_of(name, present, shard) for shard in shards]
-    return [*map(fetch, files + [EXPORTED_POOLER] * (EXPORTED_POOLER in present))]
+    if EXPORTED_POOLER in present:
+        files.append(EXPORTED_POOLER)
+    return [*map(fetch, files)]

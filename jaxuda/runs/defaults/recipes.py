@@ -57,6 +57,5 @@ def adapts_defaults(config: Config, given: Collection[str]) -> dict[str, Any]:
         keys[key] == presets.ENCODER[key] and key not in swept for key in model_keys
     ):
         defaults |= presets.ENCODERS_OWN_SCHEDULE
-    if "cepc.recipe" in {*given, *swept}:  # A named recipe is taken whole.
-        return {key: value for key, value in defaults.items() if key not in presets.STEADY_CEPC}
-    return defaults
+    replaced = presets.replaced_by({*given, *swept})
+    return {key: value for key, value in defaults.items() if key not in replaced}

@@ -256,3 +256,40 @@ def test_a_key_has_a_txt_read_as_lines_whatever_it_holds(tmp_path):
     write(tmp_path, {"a.csv": TABLE, "b.txt": "__label__a Fine\tindeed\n"})
     found = problem(tmp_path / "a.csv", tmp_path / "b.txt", one_text_per_line=True)
     assert (rows_of(found.sources[0]), found.target_texts) == (ROWS, ("__label__a Fine\tindeed",))
+
+
+def test_short_documents_share_one_encoding(tmp_path):
+    texts = ["naïve idée", "Très bien", "ça coûte £5", "déjà vu", "un café très léger", "à côté"]
+    files = {f"{'ab'[n // 3]}/{n}.txt": text.encode("cp1252") for n, text in enumerate(texts)}
+    assert problem(write(tmp_path, files)).target_texts == tuple(texts)
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("export.log", "".join(f"INFO\twrote the part number {n}\n" for n in range(8))),
+        ("labels.map", "0\tbad\n1\tgood\n"),
+        ("NOTES.md", "| Day | What |\n| --- | --- |\n| 1 | We began the work |\n"),
+        ("labels.json", '{"labels": ["bad", "good"]}'),
+        ("config.json", '{"id2label": {"0": "bad", "1": "good"}}'),
+        ("stats.json", '{"train": {"rows": 8}, "test": {"rows": 2}}'),
+        ("dataset_infos.json", '{"a": {"about": "Reviews of a shop"}, "b": {"about": "More"}}'),
+    ],
+)
+def test_what_describes_a_table_is_not_read_as_rows_of_it(tmp_path, name, content):
+    found = problem(write(tmp_path, {"reviews.csv": TABLE, name: content}))
+    assert rows_of(found.sources[0]) == ROWS
+    assert any(name in note and "left out" in note for note in found.notes)
+
+
+def test_a_column_of_the_classes_under_an_unknown_name_is_pointed_out(tmp_path):
+    write(tmp_path, {"a.csv": TABLE, "b.csv": TABLE.replace("label", "guess")})
+    found = problem(tmp_path / "a.csv", tmp_path / "b.csv")
+    assert not len(found.target_test.labelled())
+    assert any("'guess'" in note and "data.label_column" in note for note in found.notes)
+
+
+def test_json_rows_that_are_objects_keep_their_values_beside_a_list_of_columns(tmp_path):
+    rows = [{"text": text, "label": label} for text, label in ROWS]
+    write(tmp_path, {"a.json": json.dumps({"columns": ["text", "label"], "data": rows})})
+    assert rows_of(problem(tmp_path / "a.json").sources[0]) == ROWS

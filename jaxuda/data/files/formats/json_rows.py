@@ -77,8 +77,11 @@ def _rows_in(whole: Any, file: File, reading: ReadOptions) -> list[Any]:
     """A list of rows, alone or in an object; one of pandas' layouts; or a lone row."""
     if not isinstance(whole, dict):
         return whole if isinstance(whole, list) else [whole]
-    if {"columns", "data"} <= whole.keys():  # pandas' "split".
-        return [dict(zip(whole["columns"], row, strict=True)) for row in whole["data"]]
+    if {"columns", "data"} <= whole.keys():  # pandas' "split", or rows with a list of their keys.
+        return [
+            row if isinstance(row, dict) else dict(zip(whole["columns"], row, strict=True))
+            for row in whole["data"]
+        ]
     if whole and all(isinstance(value, dict) for value in whole.values()):  # By pandas' index.
         inner = dict.fromkeys(key for value in whole.values() for key in value)
         if all(key.isdigit() for key in inner):
