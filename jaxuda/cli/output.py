@@ -97,16 +97,22 @@ def dry_run_text(found: "DryRun") -> str:
     by_name: dict[str, list[StageCost]] = defaultdict(list)
     for stage in found.stages:
         by_name[stage.name].append(stage)
-    stages = [["stage", "asked for", "distinct", "to do", "steps", "FLOPs to do"]]
+    stages = [["stage", "asked for", "distinct", "to do", "steps", "FLOPs to do", "learning rate"]]
     for name, same in [*by_name.items(), ("all", found.stages)]:
         left = [stage for stage in same if not stage.ended]
-        steps = sorted({stage.steps for stage in same})
         counts = sum(stage.asked for stage in same), len(same), len(left)
-        span = f"{steps[0]} to {steps[-1]}" if len(steps) > 1 else str(steps[0])
-        stages.append([name, *map(str, counts), span, f"{sum(stage.flops for stage in left):.2e}"])
+        steps = _span([stage.steps for stage in same])
+        rates = _span([stage.learning_rate for stage in same if stage.steps])
+        flops = f"{sum(stage.flops for stage in left):.2e}"
+        stages.append([name, *map(str, counts), steps, flops, rates])
     need = number_of(len(found.runs), "run needs", "runs need")
     closing = f"{need} {number_of(len(found.stages), 'stage', 'distinct stages')}."
     return "\n".join([*aligned(keys), "", *aligned(runs), "", *aligned(stages), "", closing])
+
+
+def _span(values: Sequence[float]) -> str:
+    ends = dict.fromkeys([min(values), max(values)]) if values else ["-"]
+    return " to ".join(map(str, ends))
 
 
 def steps_text(steps: Sequence["Step"], topology: Topology) -> str:

@@ -64,10 +64,13 @@ def bench(config: Config, trial: Trial) -> Iterator[dict[str, Any]]:
     groups = plan_dry_run(config, device.platform)
     check_stage_name(groups, trial.stage)
 
-    for group, mesh in itertools.product(groups, meshes):
-        if not (kinds := kinds_of_stage(group, trial.stage)):
-            continue
-        backbone, is_real = _with_any_weights(group.backbone, mesh, trial.random_weights)
+    by_backbone: dict[Backbone, list[list[Stage]]] = {}
+    for group in groups:
+        for kind in kinds_of_stage(group, trial.stage):
+            by_backbone.setdefault(group.backbone_of(kind[0]), []).append(kind)
+
+    for (abstract, kinds), mesh in itertools.product(by_backbone.items(), meshes):
+        backbone, is_real = _with_any_weights(abstract, mesh, trial.random_weights)
         dtype = backbone.model.dtype
         product = matrix_product_flops(device, dtype)
         peak = trial.peak_flops or peak_flops(device, dtype)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from jaxuda.config.freeze import flatten
 from jaxuda.config.options import check_options
-from jaxuda.config.schema import Config
+from jaxuda.config.schema import Config, ModelConfig
 from jaxuda.config.sweep import Run, runs_of
 from jaxuda.data.domains import Text, joined
 from jaxuda.errors import UsageError, unknown
@@ -33,7 +33,7 @@ logger = logging.getLogger(__name__)
 
 
 class DryRunGroup(NamedTuple):
-    """The work on one backbone."""
+    """The work of the runs that train one backbone."""
 
     backbone: Backbone  # With no weights.
     rounds: list[list[Stage]]  # The new stages of each.
@@ -43,10 +43,14 @@ class DryRunGroup(NamedTuple):
     def stages(self) -> list[Stage]:
         return [stage for stages in self.rounds for stage in stages]
 
+    def backbone_of(self, stage: Stage) -> Backbone:
+        return stage.backbone or self.backbone
+
 
 class StageCost(NamedTuple):
     name: str
     steps: int
+    learning_rate: float
     flops: float
     asked: int  # How many times the runs ask for it.
     ended: bool
@@ -76,9 +80,18 @@ def dry_run(experiment: Experiment) -> DryRun:
         if earlier := earlier_stages(config):
             ended |= Results(earlier).summaries(list(group.needed_by))
         for stage in group.stages:
-            theirs, steps = group.needed_by[stage.fingerprint], stage.schedule.steps
+            theirs, schedule = group.needed_by[stage.fingerprint], stage.schedule
             done = stage.fingerprint in ended or any(run.folder in trained for run in theirs)
-            costs.append(StageCost(stage.name, steps, count_flops(stage), len(theirs), done))
+            costs.append(
+                StageCost(
+                    name=stage.name,
+                    steps=schedule.steps,
+                    learning_rate=schedule.learning_rate,
+                    flops=count_flops(stage),
+                    asked=len(theirs),
+                    ended=done,
+                )
+            )
     defaults = flatten(Config())
     keys = [(k, x, origins[k]) for k, x in flatten(config).items() if x != defaults.get(k, ...)]
     states = [(run, folders.is_finished(run, inputs.problem(run.config))) for run in runs]
@@ -98,9 +111,8 @@ def plan_dry_run(
     check_options(config)
     texts = _every_text(runs, inputs)
 
-    def backbone_of(run: Run) -> Backbone:
-        options, revision = run.config.model, pins.revision_for(run.config)
-        is_preset = options.name in PRESETS
+    def find_backbone(options: ModelConfig) -> Backbone:
+        revision, is_preset = pins.revision_for(options), options.name in PRESETS
         try:
             files = find_pretrained(options.name, revision, weights=False, download=not is_preset)
         except UsageError:
@@ -111,7 +123,7 @@ def plan_dry_run(
             return dataclasses.replace(preset, revision=revision or preset.revision)
         return abstract_backbone(files, options, platform, pins.vocabulary_only)
 
-    groups = plan_groups(runs, inputs, backbone_of, platform, dry_run=True)
+    groups = plan_groups(runs, inputs, find_backbone, platform, dry_run=True)
     # What a method would say of made-up results means nothing.
     theirs = logging.getLogger("jaxuda.methods")
     level = theirs.level

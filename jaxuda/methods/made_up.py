@@ -8,6 +8,7 @@ import jax
 import numpy as np
 from scipy import special
 
+from jaxuda.models.frozen_states import FrozenStates, states_width
 from jaxuda.training.inference import Inferred
 from jaxuda.training.stage import Result, Stage
 
@@ -30,15 +31,22 @@ def made_up_result(stage: Stage) -> Result:
         return found
 
     summary = {"fingerprint": stage.fingerprint}
-    return Result(stage.fingerprint, summary, lambda: zeros()[0], outputs, lambda: zeros()[1])
+    return Result(
+        stage.fingerprint,
+        summary,
+        read_params=lambda: zeros()[0],
+        read_outputs=outputs,
+        read_state=lambda: zeros()[1],
+        backbone_name=stage.backbone_name,
+    )
 
 
 def lifelike_outputs(stage: Stage) -> dict[str, Inferred]:
     """For code that may do anything with them: whole vectors, and both sure and unsure scores."""
-    rng, width = np.random.default_rng(0), stage.model.config.width
+    rng = np.random.default_rng(0)
     return {
         name: Inferred(
-            rng.standard_normal((rows, width), np.float32),
+            rng.standard_normal((rows, _feature_width(stage, name)), np.float32),
             special.log_softmax(8 * rng.standard_normal((rows, classes), np.float32), axis=1),
         )
         for name, (rows, classes) in _score_shapes(stage).items()
@@ -49,6 +57,12 @@ def lifelike_arrays(stage: Stage, read_zeros: Callable[[], Any]) -> Any:
     """They can be changed in place, are not zero, and differ from those of other stages."""
     value = 1 + int(stage.fingerprint[:4], 16) / 2**16
     return jax.tree.map(lambda x: np.full(x.shape, value, x.dtype), read_zeros())
+
+
+def _feature_width(stage: Stage, output: str) -> int:
+    if isinstance(stage.model, FrozenStates):
+        return states_width(stage.model, is_asked=bool(stage.outputs[output].answers.tokens.size))
+    return stage.model.config.width
 
 
 def _score_shapes(stage: Stage) -> dict[str, tuple[int, int]]:

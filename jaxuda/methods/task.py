@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -18,7 +18,9 @@ from jaxuda.data.text.views import Augment, Variants, augmented, drop_words
 from jaxuda.errors import UsageError
 from jaxuda.methods.language import lacks_language, language_corpus
 from jaxuda.methods.options import Options
+from jaxuda.methods.other_models import OtherModels, config_for
 from jaxuda.methods.rows import NoRowsError, Rows, as_texts, choose_rows
+from jaxuda.models.backbone import Backbone
 from jaxuda.models.classifiers import HeadModel, Model
 from jaxuda.models.families import family_of
 from jaxuda.models.peft import Params
@@ -56,6 +58,8 @@ class Task:
     withheld_texts: tuple[Text, ...] = ()  # The sources' rows beyond `data.shots`.
     built: dict[Hashable, Any] = field(default_factory=dict, repr=False)  # For a whole sweep.
     emits_sentinels: Callable[[], bool] = field(default=lambda: True, repr=False)
+    other_models: OtherModels | None = field(default=None, repr=False)
+    backbone: Backbone | None = field(default=None, repr=False)  # If it is not the run's own.
 
     start_params = StartParams()
 
@@ -89,6 +93,30 @@ class Task:
     def head_model(self) -> HeadModel:
         assert isinstance(self.model, HeadModel)
         return self.model
+
+    @property
+    def has_pairs(self) -> bool:
+        return not isinstance(self.source.texts[0], str)
+
+    @property
+    def backbone_name(self) -> str:
+        return self.backbone.name if self.backbone else ""
+
+    def on(self, model: str, keys: Mapping[str, Any] | None = None) -> "Task":
+        """The same task on another pretrained model, with any config `keys` changed for it."""
+        assert self.other_models
+        config = config_for(model, self.config, keys or {})
+        backbone, classifier, codec = self.other_models.classifier(
+            config, self.labels, self.has_pairs
+        )
+        return dataclasses.replace(
+            self,
+            codec=codec,
+            model=classifier,
+            config=config,
+            emits_sentinels=partial(self.other_models.emits_sentinels, backbone),
+            backbone=backbone,
+        )
 
     def weight(self, usual: float = 1.0) -> float:
         """`alignment.weight`, or else the method's own."""
@@ -185,7 +213,8 @@ class Task:
         train, chances = self.config.train, None
         if train.balance_classes:
             chances = class_balanced(np.zeros(len(corpus), int) if labels is None else labels)
-        return Stream(corpus, train.batch_size, train.balance_lengths, chances, train.row_width)
+        stream = Stream(corpus, train.batch_size, train.balance_lengths, chances, train.row_width)
+        return dataclasses.replace(stream, backbone_name=self.backbone_name)
 
     def _stream_of(self, rows: Rows, scores: bool | None) -> Stream:
         stream = self.batches_of(self._examples(rows, scores), rows.labels)
@@ -235,7 +264,11 @@ class Task:
             "model": self.model,
             "schedule": self.schedule(),
             "seed": self.config.seed,
+            "backbone": self.backbone,
+            "predicts": not self.backbone,
         }
+        given = streams.values() if isinstance(streams, Mapping) else ()
+        self._check_made_here([*given, fields.get("start")])
         if outputs := fields.get("outputs"):
             fields["outputs"] = {side: self._to_score(texts) for side, texts in outputs.items()}
         return Stage(name, loss=loss, streams=streams, **usual | fields)
@@ -257,6 +290,23 @@ class Task:
         fields: dict[str, Any] = {"start": result, "outputs": outputs, "keep_params": False}
         return self.stage(name, no_loss, {}, schedule=Schedule(0, 0.0, 0, 0.0), seed=0, **fields)
 
+    def frozen_states(self, name: str, model: str, texts: Mapping[str, Texts]) -> Stage:
+        """A stage of no steps. Its outputs' `features` are what `model` makes of the texts."""
+        assert self.other_models
+        # Unless all of a model is tuned, its weights are loaded in the dtype of its products.
+        config = config_for(model, self.config, {"model.peft": "ia3"})
+        backbone, states, codec = self.other_models.frozen_states(config, self.has_pairs)
+        reader = dataclasses.replace(self, codec=codec, model=states, backbone=backbone)
+        return reader.scoring(name, None, texts)
+
+    def _check_made_here(self, parts: Sequence[Any]) -> None:
+        """Another model's tokens or parameters may fit in shape, and would mean nothing."""
+        for part in parts:
+            if isinstance(part, Stream | Result) and part.backbone_name != self.backbone_name:
+                theirs, ours = (x.backbone_name or "the run's own model" for x in (part, self))
+                kind = type(part).__name__.lower()
+                raise UsageError(f"A {kind} of {theirs} cannot be used with {ours}.")
+
     def _to_score(self, texts: Texts | Examples) -> Examples:
         if isinstance(texts, Examples):
             return texts
@@ -266,6 +316,7 @@ class Task:
 
     def trained(self, result: Result | Params) -> Trained:
         """The task's model as a stage left it, or with those parameters."""
+        self._check_made_here([result])
         params = result.params if isinstance(result, Result) else result
         own = {part: tree for part, tree in params.items() if part != EXTRA}
         return Trained(

@@ -6,13 +6,14 @@ from typing import Any
 
 from jaxuda.config.schema import Config, ModelConfig, PromptConfig
 from jaxuda.data.domains import in_reading_order
-from jaxuda.data.text.codecs import Codec, HeadCodec, PromptCodec
+from jaxuda.data.text.codecs import Codec, HeadCodec, PromptCodec, QuestionCodec
 from jaxuda.data.text.frames import Frame
 from jaxuda.errors import UsageError
 from jaxuda.models.attention_choice import choose_attention
 from jaxuda.models.backbone import Backbone, scans
 from jaxuda.models.classifiers import HeadModel, Model, PromptModel
 from jaxuda.models.families import family_of
+from jaxuda.models.frozen_states import FrozenStates
 from jaxuda.models.pooling import POOLER, Pooling
 from jaxuda.models.pretrained.embedder import Embedder
 
@@ -27,12 +28,7 @@ def build_classifier(
 ) -> tuple[Model, Codec]:
     """`pairs` tells a default prompt that each example has two texts. `frame` is a saved one."""
     options = config.model
-    tuned: dict[str, Any] = {"config": backbone.model.config, "dtype": backbone.model.dtype}
-    tuned |= {key: getattr(options, key) for key in ("peft", "lora_rank", "lora_alpha", "remat")}
-    tuned["scan"] = scans(options, platform)
-    tuned["float32_states"] = backbone.model.float32_states
-    tuned["shared_dropout"] = options.attention_dropout == "shared"
-    tuned["attention"] = choose_attention(options, backbone.model.config, platform)
+    tuned = _model_fields(backbone, options, platform)
     lora = options.lora_rank, options.lora_alpha
     if options.peft != "lora" and lora != (ModelConfig.lora_rank, ModelConfig.lora_alpha):
         raise UsageError("model.lora_rank and model.lora_alpha need model.peft=lora.")
@@ -55,6 +51,34 @@ def build_classifier(
     codec = HeadCodec(backbone.tokenizer, labels, config.data.max_length, frame or embedder.frame)
     _check_fits(backbone, codec, 0)
     return model, codec
+
+
+def build_frozen_states(
+    backbone: Backbone, config: Config, pairs: bool, platform: str
+) -> tuple[FrozenStates, Codec]:
+    """A language model is asked a question about each text. Any other reads the text alone."""
+    model = FrozenStates(**_model_fields(backbone, config.model, platform))
+    tokenizer, length, most = backbone.tokenizer, config.data.max_length, model.config.positions
+    if isinstance(backbone.model, PromptModel) and not backbone.embedder:
+        frame = tokenizer.chat or tokenizer.frame
+        return model, QuestionCodec(tokenizer, length, most, pairs, frame)
+    frame = _embedder(backbone, config.model).frame
+    return model, HeadCodec(tokenizer, [], min(length, most or length), frame)
+
+
+def _model_fields(backbone: Backbone, options: ModelConfig, platform: str) -> dict[str, Any]:
+    return {
+        "config": backbone.model.config,
+        "dtype": backbone.model.dtype,
+        "peft": options.peft,
+        "lora_rank": options.lora_rank,
+        "lora_alpha": options.lora_alpha,
+        "remat": options.remat,
+        "scan": scans(options, platform),
+        "float32_states": backbone.model.float32_states,
+        "shared_dropout": options.attention_dropout == "shared",
+        "attention": choose_attention(options, backbone.model.config, platform),
+    }
 
 
 def is_worded(prompt: PromptConfig) -> bool:
@@ -129,14 +153,14 @@ def _check_fits(backbone: Backbone, codec: Codec, answer: int) -> None:
 def describe_classifier(backbone: Backbone, model: Model, codec: Codec) -> Iterator[str]:
     """What the user did not choose, and should know."""
     if isinstance(codec, PromptCodec):
-        chat = " in the model's chat template" * bool(codec.frame.reply)
+        chat = " in the model's chat template" if codec.frame.reply else ""
         words = [codec.label_words[label] for label in in_reading_order(codec.labels)]
         yield f"Prompt: {codec.template!r}{chat}, answered with {words}"
     if not isinstance(model, HeadModel):
         return
     if model.pooling.mode != POOLER or codec.frame.before:
-        normalised = ", normalised" * model.pooling.normalise
-        prefix = f", of each text after {codec.frame.before!r}" * bool(codec.frame.before)
+        normalised = ", normalised" if model.pooling.normalise else ""
+        prefix = f", of each text after {codec.frame.before!r}" if codec.frame.before else ""
         yield f"Pooling: {model.pooling.mode}{normalised}{prefix}."
     if backbone.embedder and (left_out := backbone.embedder.left_out):
         yield f"{backbone.name} is read without its {' and its '.join(left_out)}."

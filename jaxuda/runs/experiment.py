@@ -37,7 +37,8 @@ def run_experiment(experiment: Experiment) -> list[dict[str, Any]]:
         for run, problem in zip(runs, problems, strict=True):
             if is_new:  # A faulty method should not wait for a download.
                 check_method(run.config.method)
-            model = inputs.backbones.find(run.config.model.name, pins.revision_for(run.config))
+            options = run.config.model
+            model = inputs.backbones.find(options.name, pins.revision_for(options))
             records[run.folder] = folders.record_of(run.config, problem, model)._replace(
                 choices=choices, model_files=model.checksums, vocabulary_only=pins.vocabulary_only
             )

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from jaxuda.config.files import method_checksum
 from jaxuda.config.freeze import flatten, is_method_file
 from jaxuda.config.options import options_of
-from jaxuda.config.schema import Config, is_option, keys_that_change
+from jaxuda.config.schema import Config, ModelConfig, is_option, keys_that_change
 from jaxuda.config.sweep import Run, runs_of
 from jaxuda.data.problem import TARGET_LABELS, Problem
 from jaxuda.errors import UsageError
@@ -57,8 +57,8 @@ class Pins(NamedTuple):
     revisions: Mapping[str, str] = {}  # By the model's name.
     vocabulary_only: bool = False
 
-    def revision_for(self, run: Config) -> str:
-        return run.model.revision or self.revisions.get(run.model.name, "")
+    def revision_for(self, model: ModelConfig) -> str:
+        return model.revision or self.revisions.get(model.name, "")
 
 
 def read_pins(config: Config, workdir: Path) -> Pins:
@@ -144,6 +144,11 @@ def _differences(before: Record, now: Record) -> Iterator[str]:
         if before.checksums.get(part, checksum) != checksum:
             if part == run_files.METHOD_CHECKSUM:
                 yield "method: its file has changed"
+            elif part == "scored_target_rows":
+                yield (
+                    "data: the scored target rows are not the same. If the target's labels are "
+                    "no longer found, name their column in data.label_column"
+                )
             else:
                 yield f"data: the {part.replace('_', ' ')} are not the same"
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxuda.config.schema import ModelConfig
 from jaxuda.config.sweep import Run
 from jaxuda.data.domains import pool, split_shots
 from jaxuda.data.problem import Problem
@@ -15,6 +16,7 @@ from jaxuda.data.text.codecs import Codec
 from jaxuda.data.text.word_ranking import Ranking, ranking
 from jaxuda.errors import UsageError
 from jaxuda.methods import check_method, entry_of, plan_for
+from jaxuda.methods.other_models import OtherModels
 from jaxuda.methods.task import Task
 from jaxuda.methods.upper_bounds import labelled_target
 from jaxuda.models.assembly import build_classifier
@@ -48,7 +50,7 @@ class Group(NamedTuple):
 def plan_groups(
     runs: Sequence[Run],
     inputs: Inputs,
-    backbone_of: Callable[[Run], Backbone],
+    find_backbone: Callable[[ModelConfig], Backbone],
     platform: str,
     dry_run: bool = False,
     emits_sentinels: Callable[[Backbone], bool] = lambda backbone: True,
@@ -63,21 +65,15 @@ def plan_groups(
         if run.config.report.embedding_map and not dry_run:
             check_installed()
         alike[backbone_key(run.config.model)].append(run)
-    groups = []
-    for same in alike.values():
-        backbone = backbone_of(same[0])
-        emits = functools.cache(functools.partial(emits_sentinels, backbone))
-        groups.append(_group(backbone, same, inputs, platform, dry_run, emits))
-    return groups
+    models = OtherModels(find_backbone, functools.cache(emits_sentinels), platform)
+    return [
+        _group(find_backbone(same[0].config.model), same, inputs, models, dry_run)
+        for same in alike.values()
+    ]
 
 
 def _group(
-    backbone: Backbone,
-    runs: Sequence[Run],
-    inputs: Inputs,
-    platform: str,
-    dry_run: bool,
-    emits_sentinels: Callable[[], bool],
+    backbone: Backbone, runs: Sequence[Run], inputs: Inputs, models: OtherModels, dry_run: bool
 ) -> Group:
     codecs: dict[object, Codec] = {}
     built: dict[Hashable, Any] = {}
@@ -85,7 +81,7 @@ def _group(
     for run in runs:
         config, problem = run.config, inputs.problem(run.config)
         labels, has_pairs = problem.labels, len(problem.columns) > 1
-        model, codec = build_classifier(backbone, config, labels, has_pairs, platform)
+        model, codec = build_classifier(backbone, config, labels, has_pairs, models.platform)
         # Tokens and streams are shared by the runs that hold one and the same codec.
         reading = type(codec), repr(config.prompt), codec.frame, codec.max_length
         codec = codecs.setdefault((*reading, labels, has_pairs), codec)
@@ -104,7 +100,8 @@ def _group(
             positive=index,
             held_out=problem.source_tests,
             built=built,
-            emits_sentinels=emits_sentinels,
+            emits_sentinels=functools.partial(models.emits_sentinels, backbone),
+            other_models=models,
         )
         tasks = _tasks_for(whole, problem)
         labelled = pool([source for task in tasks for source in task.sources])

@@ -3,12 +3,13 @@
 import functools
 import logging
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from jax.sharding import Mesh
 
+from jaxuda.config.schema import ModelConfig
 from jaxuda.config.sweep import Run
 from jaxuda.data.survey import survey
 from jaxuda.errors import DivergedError
@@ -41,34 +42,35 @@ def train_runs(
     device = mesh.devices.flat[0]
     warn_of_slow_dtype(config, workdir, device)
 
-    def backbone_of(run: Run) -> Backbone:
-        record = records[run.folder]
-        files = inputs.backbones.find(run.config.model.name, record.model_revision)
-        return abstract_backbone(files, run.config.model, device.platform, record.vocabulary_only)
+    revisions = {run.config.model.name: records[run.folder].model_revision for run in runs}
+
+    def find_backbone(options: ModelConfig) -> Backbone:
+        revision = options.revision or revisions.get(options.name, "")
+        files = inputs.backbones.find(options.name, revision)
+        return abstract_backbone(files, options, device.platform, records[workdir].vocabulary_only)
+
+    def with_weights(backbone: Backbone) -> Backbone:
+        """No caller may keep it, or two backbones would be in memory."""
+        files = inputs.backbones.find(backbone.name, backbone.revision)
+        return inputs.backbones.load(backbone, files, mesh)
 
     def emits(backbone: Backbone) -> bool:
-        files = inputs.backbones.find(backbone.name, backbone.revision)
-        return emits_sentinels(inputs.backbones.load(backbone, files, mesh), mesh)
+        return emits_sentinels(with_weights(backbone), mesh)
 
-    groups = plan_groups(runs, inputs, backbone_of, device.platform, emits_sentinels=emits)
+    groups = plan_groups(runs, inputs, find_backbone, device.platform, emits_sentinels=emits)
+    with_weights(groups[0].backbone)  # Until now, a mistake has left the folder unclaimed.
+    for folder in dict.fromkeys([workdir, *(run.folder for run in runs)]):
+        hosts.on_first(run_files.write_record, folder, records[folder])
     failures = []
     for group in groups:
-        name = (group.owners[0][0] if group.owners else group.trained[0]).run.config.model.name
-        files = inputs.backbones.find(name, group.backbone.revision)
-        backbone = inputs.backbones.load(group.backbone, files, mesh)
-        if group is groups[0]:  # Until now, a mistake has left the folder unclaimed.
-            for folder in dict.fromkeys([workdir, *(run.folder for run in runs)]):
-                hosts.on_first(run_files.write_record, folder, records[folder])
         for planned in group.trained:
-            complete(planned, backbone, mesh, records[planned.run.folder])
+            complete(planned, with_weights(group.backbone), mesh, records[planned.run.folder])
         if group.owners:
             where = f"{mesh.size} x {device.device_kind}, in {workdir}"
-            logger.info("Training %s on %s", backbone.name, where)
+            logger.info("Training %s on %s", group.backbone.name, where)
             log_expected_time([planned for planned, task in group.owners if not task], mesh)
-            failures += _train_group(
-                workdir, group, _survey(group, inputs), backbone, mesh, records
-            )
-        del backbone  # Before the next one's weights are loaded.
+            surveys = _survey(group, inputs)
+            failures += _train_group(workdir, group, surveys, with_weights, mesh, records)
     return failures
 
 
@@ -76,12 +78,13 @@ def _train_group(
     workdir: Path,
     group: Group,
     surveys: Mapping[Path, dict[str, Any]],
-    backbone: Backbone,
+    with_weights: Callable[[Backbone], Backbone],
     mesh: Mesh,
     records: Mapping[Path, Record],
 ) -> list[str]:
     config = records[workdir].config
-    engine = Engine(workdir, backbone, config.mesh, config.train, earlier_stages(config))
+    backbone, earlier = group.backbone, earlier_stages(config)
+    engine = Engine(workdir, backbone, config.mesh, config.train, earlier, with_weights)
     finished: dict[Path, dict[int, Finished]] = defaultdict(dict)
     failures: dict[Path, str] = {}
     for plan, outcome in group.rounds.follow(engine.run):
@@ -94,7 +97,7 @@ def _train_group(
         finished[folder][index] = outcome
         if len(finished[folder]) == len(planned.tasks):
             done = [finished[folder].pop(index) for index in range(len(planned.tasks))]
-            finish(planned, done, backbone, mesh, records[folder], surveys[folder])
+            finish(planned, done, with_weights(backbone), mesh, records[folder], surveys[folder])
     return list(failures.values())
 
 

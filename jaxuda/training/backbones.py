@@ -1,9 +1,10 @@
-"""The backbones of one command, each found once and loaded once. Finding one needs no JAX."""
+"""The backbones of one command, each found once. One at a time is in memory."""
 
 import dataclasses
 from typing import TYPE_CHECKING, Any
 
 from jaxuda.models.pretrained.hub import Pretrained, find_pretrained
+from jaxuda.system.allocator import release_freed_memory
 
 if TYPE_CHECKING:
     from jax.sharding import Mesh
@@ -22,12 +23,10 @@ class Backbones:
             found = find_pretrained(name, revision, weights)
             if before and before.revision == found.revision:
                 found.tokenizers.update(before.tokenizers)
-            self._files[name, revision] = self._files[name, found.revision] = found
+            self._files[name, revision] = self._files[found.name, found.revision] = found
         return found
 
-    def load(
-        self, abstract: "Backbone", files: Pretrained, mesh: "Mesh", keep_others: bool = False
-    ) -> "Backbone":
+    def load(self, abstract: "Backbone", files: Pretrained, mesh: "Mesh") -> "Backbone":
         """Puts its weights on the mesh. Those of any other backbone are let go first."""
         import jax
 
@@ -35,7 +34,8 @@ class Backbones:
 
         leaves, tree = jax.tree.flatten(abstract.frozen)
         key = files.name, files.revision, mesh, tree, *leaves
-        self._weights = {k: x for k, x in self._weights.items() if keep_others or k == key}
         if key not in self._weights:
+            self._weights.clear()
+            release_freed_memory()
             self._weights[key] = load_onto(mesh, abstract, files).frozen
         return dataclasses.replace(abstract, frozen=self._weights[key])

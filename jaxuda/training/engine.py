@@ -8,7 +8,7 @@ import dataclasses
 import math
 import time
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
@@ -50,9 +50,15 @@ class Engine:
         mesh: MeshConfig,
         train: TrainConfig,
         earlier: Path | None = None,
+        with_weights: Callable[[Backbone], Backbone] = lambda loaded: loaded,
     ) -> None:
-        """Stages that have ended in the folder `earlier` are copied from there, and not trained."""
+        """`backbone` is that of the stages that name no other.
+
+        Stages that have ended in the folder `earlier` are copied from there, and not trained.
+        """
         self._backbone = backbone
+        self._with_weights = with_weights
+        self._frozen: Params = {}  # The weights of the one backbone that is in use.
         self._mesh = job_mesh(mesh)
         self._max_stack = mesh.max_stack
         self._train_config = train
@@ -74,22 +80,33 @@ class Engine:
         if self._earlier:
             hosts.on_first(self._results.copy_from, self._earlier, fingerprints)
 
-        # A stack that has a checkpoint is formed as it was, which keeps its resume bit-identical.
-        empty = Stack.empty(self._mesh, self._train_config)
-        resumed = [
-            empty.with_stages([distinct[name] for name in members])
-            for members in hosts.on_first(started_stacks, self._checkpoints)
-            if all(name in distinct for name in members)
-        ]
-        begun = set(self._ended(fingerprints)).union(*(stack.fingerprints for stack in resumed))
-        new = [stage for name, stage in distinct.items() if name not in begun]
-        self._train_in_turn(resumed + form_stacks(new, empty, self._max_stack))
-        for stage in new:
-            if not stage.schedule.steps:
-                self._save_result(stage, stage.first_params(self._backbone.frozen), _UNTRAINED)
+        # The run's own comes last, as it is the one that is needed afterwards.
+        others = dict.fromkeys(stage.backbone for stage in distinct.values() if stage.backbone)
+        for backbone in [*others, None]:
+            own = {name: stage for name, stage in distinct.items() if stage.backbone is backbone}
+            self._run_on(backbone or self._backbone, own)
 
         ended = self._ended(fingerprints)
         return [self._results.outcome(stage, ended[stage.fingerprint]) for stage in asked]
+
+    def _run_on(self, backbone: Backbone, stages: dict[str, Stage]) -> None:
+        # A stack that has a checkpoint is formed as it was, which keeps its resume bit-identical.
+        empty = Stack.empty(self._mesh, self._train_config)
+        resumed = [
+            empty.with_stages([stages[name] for name in members])
+            for members in hosts.on_first(started_stacks, self._checkpoints)
+            if all(name in stages for name in members)
+        ]
+        begun = set(self._ended(list(stages))).union(*(stack.fingerprints for stack in resumed))
+        new = [stage for name, stage in stages.items() if name not in begun]
+        if not (resumed or new):
+            return
+        self._frozen = self._with_weights(backbone).frozen
+        self._train_in_turn(resumed + form_stacks(new, empty, self._max_stack))
+        for stage in new:
+            if not stage.schedule.steps:
+                self._save_result(stage, stage.first_params(self._frozen), _UNTRAINED)
+        self._frozen = {}
 
     def _ended(self, fingerprints: list[str]) -> dict[str, dict[str, Any]]:
         """The summary of each of those stages that has finished or diverged."""
@@ -136,11 +153,11 @@ class Engine:
         allowed = stack.most_runs(self._max_stack)
         if allowed and allowed < len(stack.stages):  # It is resumed with other devices or keys.
             return allowed
-        fitting = sizing.runs_that_fit(stack, self._backbone.frozen, self._device_memory)
+        fitting = sizing.runs_that_fit(stack, self._frozen, self._device_memory)
         return min(hosts.from_each(fitting))
 
     def _train(self, job: _Job, upcoming: Stack | None) -> None:
-        stack, frozen = job.stack, self._backbone.frozen
+        stack, frozen = job.stack, self._frozen
         checkpoints = Checkpoints(self._checkpoints, stack.fingerprints)
 
         def resume(fresh: State) -> Restored:
@@ -175,7 +192,7 @@ class Engine:
     def _save_result(
         self, stage: Stage, params: Params, summary: dict[str, Any], carried: Any = None
     ) -> None:
-        frozen, started, outputs = self._backbone.frozen, time.perf_counter(), {}
+        frozen, started, outputs = self._frozen, time.perf_counter(), {}
         for name, examples in stage.outputs.items():
             title = f"{stage.name}, encoding the {name}" if self._train_config.progress else ""
             outputs[name] = infer(stage.model, frozen, params, examples, self._mesh, title)

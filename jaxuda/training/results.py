@@ -66,12 +66,15 @@ class Results:
                 tree, (kept[str(i)].astype(x.dtype).reshape(x.shape) for i, x in enumerate(leaves))
             )
 
+        if stage.backbone:
+            summary = summary | {"model": stage.backbone.name, "revision": stage.revision}
         return Result(
             stage.fingerprint,
             summary,
             lambda: load_params(folder / _PARAMS),
             lambda: {name: Inferred(**x) for name, x in load_params(folder / _OUTPUTS).items()},
             read_state,
+            stage.backbone_name,
         )
 
     def save(

@@ -14,6 +14,7 @@ from jaxuda.data.batches.examples import Examples
 from jaxuda.data.batches.packing import Packed
 from jaxuda.data.batches.sampling import Stream
 from jaxuda.losses.samples import Scalar
+from jaxuda.models.backbone import Backbone
 from jaxuda.models.classifiers import HeadModel, Model, Outputs, weight_shapes
 from jaxuda.models.peft import Params
 from jaxuda.system.fingerprint import fingerprint, former_fingerprints, identity
@@ -124,6 +125,7 @@ class Result:
     read_params: Callable[[], Params] = field(default=dict, compare=False, repr=False)
     read_outputs: Callable[[], dict[str, Inferred]] = field(default=dict, compare=False, repr=False)
     read_state: Callable[[], Any] = field(default=lambda: None, compare=False, repr=False)
+    backbone_name: str = field(default="", compare=False)  # Empty for the run's own.
 
     @property
     def params(self) -> Params:
@@ -175,6 +177,8 @@ class Stage:
     extra: Params = field(default_factory=dict)  # Trained too, and read as `Forward.extra`.
     outputs: Mapping[str, Examples] = field(default_factory=dict)
     keep_params: bool = True
+    # With no weights. None is the run's own.
+    backbone: Backbone | None = field(default=None, compare=False, repr=False)
     revision: str = field(default="", compare=False)  # Of the backbone. The engine sets it.
     stored_as: str = field(default="", compare=False)  # Its fingerprint in an earlier release.
     state: Mapping[str, Any] | None = None
@@ -185,8 +189,16 @@ class Stage:
     def fingerprint(self) -> str:
         return self.stored_as or fingerprint(self.revision, self)
 
+    @property
+    def backbone_name(self) -> str:
+        return self.backbone.name if self.backbone else ""
+
     def on_backbone(self, revision: str, stored: Collection[str] = ()) -> "Stage":
-        """With the fingerprint under which it is among the `stored` stages, if it is."""
+        """With the fingerprint under which it is among the `stored` stages, if it is.
+
+        `revision` is that of the run's own backbone.
+        """
+        revision = self.backbone.revision if self.backbone else revision
         stage = replace(self, revision=revision)
         if not stored or stage.fingerprint in stored:
             return stage

@@ -65,7 +65,8 @@ def compile_steps(
             alike.setdefault(stack.program, []).append(stack)
         for sharing in alike.values():
             name = re.sub(r"[^\w.-]+", "_", f"{next(numbers)}-{sharing[0].stages[0].name}.hlo.txt")
-            yield _compile(sharing, group.backbone, topology, dump and dump / name)
+            backbone = group.backbone_of(sharing[0].stages[0])
+            yield _compile(sharing, backbone, topology, dump and dump / name)
 
 
 def planned_stacks(
@@ -80,7 +81,8 @@ def _fitting(stack: Stack, group: DryRunGroup, limit: int) -> Iterator[Stack]:
     logger.info(
         "Sizing %s of %s.", number_of(len(stack.stages), "run", "runs"), stack.stages[0].name
     )
-    if (most := runs_that_fit(stack, group.backbone.frozen, limit)) == len(stack.stages):
+    most = runs_that_fit(stack, group.backbone_of(stack.stages[0]).frozen, limit)
+    if most == len(stack.stages):
         yield stack
     else:
         for part in cut(stack, most):

@@ -6,7 +6,7 @@ import math
 import zlib
 from collections import Counter
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -37,6 +37,8 @@ class Stream:
     row_width: int | None = None  # By default, the cheapest for these lengths.
     # A stream whose very rows it draws, in their order. Its own corpus has another view of each.
     follows: "Stream | None" = None
+    # The model whose tokens it has, unless that is the run's own.
+    backbone_name: str = field(default="", compare=False)
 
     @functools.cached_property
     def checksum(self) -> int:

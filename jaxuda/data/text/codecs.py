@@ -18,6 +18,8 @@ from jaxuda.data.text.tokenizer import Tokenizer, in_batches
 from jaxuda.errors import UsageError
 
 _GIVE_WORDS = """Give label words, as in --config.prompt.label_words='{"LABEL": "word"}'."""
+_QUESTION = '"{text}" What is this text about?'
+_QUESTION_OF_A_PAIR = '"{text}" "{pair}" What does the first text imply about the second?'
 
 
 class Inputs(NamedTuple):
@@ -201,6 +203,23 @@ class PromptCodec(Codec):
         if len(self.tokenizer.ids(question)) > self.max_length // 2:
             question = f"Which label fits this {noun}?"
         return f"{slots} {escape(question)}"
+
+
+class QuestionCodec(PromptCodec):
+    """A question that suits any task. Only the state that would begin its answer is read."""
+
+    def __init__(
+        self, tokenizer: Tokenizer, text_length: int, most: int | None, pairs: bool, frame: Frame
+    ) -> None:
+        """The texts get `text_length` tokens, unless the model reads only the `most`."""
+        template = _QUESTION_OF_A_PAIR if pairs else _QUESTION
+        around = tokenizer.ids(frame.before + template + frame.after)
+        length = text_length + len(around) + len(frame.opening + frame.closing)
+        length = min(length, most - 1) if most else length
+        super().__init__(tokenizer, [""], template, {}, length, pairs, frame)
+
+    def _answers(self) -> Ragged:
+        return Ragged.of([[self.tokenizer.end]])
 
 
 def _cut(ids: list[int], inside: list[range], room: int) -> list[int]:

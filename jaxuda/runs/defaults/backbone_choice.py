@@ -155,7 +155,7 @@ def probe(name: str, config: Config, rows: Domain, backbones: Backbones) -> floa
     labels, pairs = sorted(set(rows.labels)), not isinstance(rows.texts[0], str)
     model, codec = build_classifier(backbone, config, labels, pairs)
     mesh = local_mesh(config.mesh)
-    frozen = backbones.load(backbone, backbones.find(name), mesh, keep_others=True).frozen
+    frozen = backbones.load(backbone, backbones.find(name), mesh).frozen
     found = infer(model, frozen, model.init(frozen, 0), codec.unlabelled(rows.texts), mesh)
 
     is_head = isinstance(model, HeadModel)
