@@ -116,6 +116,6 @@ def test_the_commands_run_in_the_order_of_their_pages(
             elif words[0] == "adapt":
                 words += small
             else:
-                patch.setattr("jaxuda.cli.commands.user_layers", shrunk_layers)
+                patch.setattr("jaxuda.runs.resolve.user_layers", shrunk_layers)
             status, _, errors = command(*words)
         assert status == 0, (line, errors)

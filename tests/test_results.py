@@ -6,7 +6,7 @@ import shutil
 import pandas as pd
 import pytest
 
-from benchmarks.accuracy import auto, drift
+from benchmarks.accuracy import drift
 from benchmarks.accuracy.keep import RESULTS, keep
 from jaxuda.reports.markup import as_markdown
 from jaxuda.reports.tables import sheets
@@ -46,11 +46,3 @@ def test_the_docs_give_the_drift_table_as_its_cells_have_it():
     for table in (drift.shares(cells)[["stroke,even", "cough,even", "MR,even", "warned"]], scores):
         for line in table.to_numpy():
             assert " ".join(f"| {' | '.join(line)} |".split()) in page
-
-
-def test_the_docs_give_autos_table_as_its_cells_have_it():
-    cells = pd.DataFrame(json.loads(path.read_text()) for path in RESULTS.glob("auto/*.json"))
-    page = (ROOT / "docs/auto.md").read_text().replace("\N{MINUS SIGN}", "-").lower()
-    for target, figures in auto.table(cells).drop("n").items():
-        lines = [line for line in page.splitlines() if line.startswith(f"| {target} |")]
-        assert {cell for line in lines for cell in line.strip("| ").split(" | ")[1:]} == {*figures}

@@ -78,7 +78,9 @@ def config_keys():
 
 
 def what_a_method_is_given():
-    names = "labelled unlabelled weight stage language stream views supervised scoring"
+    names = (
+        "labelled unlabelled weight stage language stream views supervised scoring on frozen_states"
+    )
     for name in (*names.split(), "label_indices", "same_on_all_hosts"):
         yield from arguments(f"task.{name}", getattr(Task, name))
     for title, kind, public in (

@@ -1,100 +1,152 @@
-"""`auto` against source-only and the linear probe, without target labels and with 100.
+"""`auto` beside source-only and a fine-tuned RoBERTa, on tasks with a real domain shift.
 
-python -m benchmarks.accuracy.auto [TARGET ...] [--seeds N ...] [--workdir DIR] [--results DIR]
+python -m benchmarks.accuracy.auto [TASK ...] [--parts NAME ...] [--workdir DIR] [--results DIR]
 
-Each target and seed is a file in the results, and is not run again. The table has them all.
+A TASK is a list's name, a task, or a folder of sets. Each part of each task is a file in the
+results, and is not run again. With --parts and no name, it only prints the table.
 """
 
-import logging
+import argparse
+import math
+import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import pandas as pd
-from sklearn.metrics import f1_score
-
 import jaxuda
-from benchmarks.accuracy.cells import fill, paired_gain, parse_flags
-from benchmarks.accuracy.domains import POSITIVE, REPORTED, domains
-from jaxuda.data.domains import Domain, text_key
+from benchmarks.accuracy.shifts import Shift, as_table, keys_for, read_shift, short_name, task_names
+from benchmarks.accuracy.teachers import HEADER, gains, ladder_scores, panel_of, scores_of
+from jaxuda.data.domains import Domain
 from jaxuda.system import run_files
-from jaxuda.system.storage import read_json
+from jaxuda.system.allocator import keep_freed_memory
+from jaxuda.system.storage import read_json, write_json
 
-LABELLED_ROWS = 100
-# Each is a column less another. Those with "rest" are on the rows that have no label.
+Cell = dict[str, Any]
+
+# Each row is a model, and the one that it is compared with.
 GAINS = {
-    "over source-only": ("auto", "source_only"),
-    "over the probe": ("auto", "linear_probe"),
-    "from labels": ("auto_labelled_rest", "auto_rest"),
-    "with labels, over the probe": ("auto_labelled_rest", "linear_probe_labelled_rest"),
+    "The teachers' mean, with no use of the target": ("the teachers' mean", "source_only"),
+    "Centred": ("centred", "source_only"),
+    "Smoothed": ("smoothed", "source_only"),
+    "**The student, which is `auto`**": ("auto", "source_only"),
+    "On texts that no stage saw": ("auto unseen", "source_only unseen"),
+    "With one class at a quarter of its odds": ("auto skewed", "source_only skewed"),
+    "Without Flan-T5": ("auto without flan", "source_only"),
+    "Over roberta-base": ("auto", "roberta"),
 }
 
+_ROBERTA = {
+    "model.name": "FacebookAI/roberta-base",
+    "model.peft": "none",
+    "train.batch_size": 32,
+    "train.warmup": 0.1,
+    "train.balance_classes": True,
+}
+_PILOT_STEPS = 10
 
-def measure(name: str, seed: int, folder: Path) -> dict[str, Any]:
-    sources, target = domains(name)
-    tables = [{"text": one.texts, "label": one.labels} for one in sources], target.texts
 
-    def adapt(run: Path, **named: Any) -> Path:
-        keys = {"train.progress": False} | named.pop("config", {})
-        jaxuda.adapt(*tables, workdir=run, config=keys, **named)
-        return run
+def adapt(shift: Shift, folder: Path, target: Domain | None = None, **named: Any) -> Any:
+    """No run is given a label of the target."""
+    tables = [*map(as_table, shift.sources)], as_table(target or shift.target, labelled=False)
+    keys = keys_for(shift) | named.pop("config", {})
+    return jaxuda.adapt(*tables, workdir=folder, config=keys, **named)
 
-    own = folder / f"seed{seed}"
-    auto = adapt(own / "auto", seed=seed)
-    steps = sum(stage["steps"] for stage in read_json(auto / run_files.METRICS)["stages"])
-    runs = {
-        "auto": auto,
-        "source_only": adapt(
-            own / "source_only", method="source_only", steps=steps, start_from=auto
-        ),
-        # It has no chance in it, so the seeds share one.
-        "linear_probe": adapt(folder / "linear_probe", method="linear_probe"),
-    }
-    rows = np.random.default_rng(seed).permutation(len(target))[:LABELLED_ROWS]
-    sample, keys = target.take(rows), {"target_labels.random": True, "target_labels.folds": 0}
-    labels = {"target_labels": {"text": sample.texts, "label": sample.labels}, "config": keys}
-    for method in ("auto", "linear_probe"):
-        run = f"{method}_labelled"
-        runs[run] = adapt(own / run, start_from=runs[method], **labels)
 
-    rest = ~pd.Series(map(text_key, target.texts)).isin(map(text_key, sample.texts)).to_numpy()
-    found = {"target": name, "seed": seed, "steps": steps}
-    found["model"] = run_files.read_record(auto).model_name
-    for run, place in runs.items():
-        if not run.endswith("_labelled"):
-            found[run] = _f1(target, place, np.ones(len(target), bool))
-        found[f"{run}_rest"] = _f1(target, place, rest)
+def scored(shift: Shift, model: Any, rows: Domain) -> dict[str, float]:
+    return scores_of(shift, rows, model.predict_proba(as_table(rows, labelled=False)))
+
+
+def timed_auto(shift: Shift, folder: Path) -> tuple[Any, float]:
+    """With the seconds of its first call, which later parts need too."""
+    started = time.perf_counter()
+    model = adapt(shift, folder / "auto")
+    if not (folder / "seconds.json").exists():
+        write_json(folder / "seconds.json", round(time.perf_counter() - started, 1))
+    return model, read_json(folder / "seconds.json")
+
+
+def main_part(shift: Shift, folder: Path) -> Cell:
+    model, seconds = timed_auto(shift, folder)
+    about, steps = model.metrics["auto"], sum(x["steps"] for x in model.metrics["stages"])
+    record = run_files.read_record(folder / "auto")
+    found = {"model": record.model_name, "dtype": record.config.model.dtype, "steps": steps}
+    found |= {"seconds": seconds, "chosen": about["chosen"], "agreement": about["agreement"]}
+    found["auto"] = scored(shift, model, shift.target)
+    found["auto unseen"] = scored(shift, model, shift.unseen)
+
+    (folder / "teachers").mkdir(exist_ok=True)
+    if not (stages := folder / "teachers" / run_files.STAGES).exists():
+        stages.symlink_to(Path("..", "auto", run_files.STAGES))
+    found |= ladder_scores(shift, panel_of(shift, folder / "teachers", {}))
+
+    keys = {"method": "source_only", "steps": steps, "start_from": folder / "auto"}
+    model = adapt(shift, folder / "source_only", **keys)
+    found["source_only"] = scored(shift, model, shift.target)
+    found["source_only unseen"] = scored(shift, model, shift.unseen)
+    found["source_only skewed"] = scored(shift, model, shift.skewed_target)
     return found
 
 
-def _f1(target: Domain, run: Path, rows: np.ndarray) -> float:
-    """Of the positives, or else the mean over the classes that the target has."""
-    predicted = pd.read_csv(run / run_files.PREDICTIONS)["label"].to_numpy()[rows]
-    labels = [POSITIVE] if POSITIVE in target.labels else sorted(set(target.labels))
-    truth = np.array(target.labels)[rows]
-    return 100 * float(f1_score(truth, predicted, labels=labels, average="macro", zero_division=0))
+def skewed_part(shift: Shift, folder: Path) -> Cell:
+    timed_auto(shift, folder)
+    model = adapt(shift, folder / "skewed", shift.skewed_target, start_from=folder / "auto")
+    return {"auto skewed": scored(shift, model, shift.skewed_target)}
 
 
-def table(cells: pd.DataFrame) -> pd.DataFrame:
-    """A target's intervals are over its seeds, and those of the mean are over the targets."""
-    each = {str(name): own for name, own in cells.groupby("target")}
-    each["mean"] = cells.groupby("target").mean(numeric_only=True)
-    lines = {}
-    for name, own in each.items():
-        columns = dict.fromkeys(column for pair in GAINS.values() for column in pair)
-        lines[name] = {"n": str(len(own))} | {x: f"{own[x].mean():.1f}" for x in columns}
-        for title, (ours, theirs) in GAINS.items():
-            lines[name][title] = paired_gain(own[ours].tolist(), own[theirs].tolist())
-    return pd.DataFrame(lines)
+def without_flan_part(shift: Shift, folder: Path) -> Cell:
+    timed_auto(shift, folder)
+    usual = run_files.read_record(folder / "auto").config.auto.teachers or ()
+    keys = {"auto.teachers": [name for name in usual if "flan" not in name]}
+    model = adapt(shift, folder / "without_flan", start_from=folder / "auto", config=keys)
+    return {"auto without flan": scored(shift, model, shift.target)}
+
+
+def roberta_part(shift: Shift, folder: Path) -> Cell:
+    """Its training steps alone take at least as long as the whole of `auto`."""
+    _, budget = timed_auto(shift, folder)
+    steps = _PILOT_STEPS
+    while True:
+        run = folder / f"roberta{steps}"
+        model = adapt(shift, run, method="source_only", steps=steps, config=_ROBERTA)
+        [stage] = model.metrics["stages"]
+        if stage["seconds"] >= budget:
+            found = {"roberta steps": steps, "roberta seconds": round(stage["seconds"], 1)}
+            return found | {"roberta": scored(shift, model, shift.target)}
+        steps = math.ceil(1.1 * steps * budget / stage["seconds"])
+
+
+PARTS: dict[str, Callable[[Shift, Path], Cell]] = {
+    "main": main_part,
+    "skewed": skewed_part,
+    "without_flan": without_flan_part,
+    "roberta": roberta_part,
+}
+
+
+def table(names: list[str], results: Path) -> str:
+    cells = []
+    for name in names:
+        paths = (results / f"{short_name(name)}.{part}.json" for part in PARTS)
+        cells.append({k: x for path in paths if path.exists() for k, x in read_json(path).items()})
+    return gains(cells, GAINS)
 
 
 def main() -> None:
-    flags = parse_flags("auto", __doc__, REPORTED)
-    logging.basicConfig(format="%(asctime)s %(message)s")
-    logging.getLogger("jaxuda").setLevel(logging.INFO)
-    cells = fill(flags, lambda name, seed: measure(name, seed, flags.workdir / name))
-    if cells := [cell for cell in cells if cell["target"] in flags.targets]:
-        print(table(pd.DataFrame(cells)).to_string())
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("tasks", metavar="TASK", nargs="*", default=["reported"])
+    parser.add_argument("--parts", nargs="*", choices=PARTS, default=[*PARTS])
+    parser.add_argument("--workdir", type=Path, default=Path("runs/auto"))
+    parser.add_argument("--results", type=Path, default=Path("results/auto"))
+    flags = parser.parse_args()
+    keep_freed_memory()
+    names = task_names(flags.tasks)
+    for part in flags.parts:
+        for name in names:
+            if not (path := flags.results / f"{short_name(name)}.{part}.json").exists():
+                shift = read_shift(name)
+                write_json(path, PARTS[part](shift, flags.workdir / shift.name))
+                print(f"{path} is written.", flush=True)
+    print(HEADER, table(names, flags.results), sep="\n")
 
 
 if __name__ == "__main__":

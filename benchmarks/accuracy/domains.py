@@ -1,4 +1,4 @@
-"""The real targets on which `auto` is developed and reported, each with its sources."""
+"""Real targets with their sources, resampled as the checks of drift and of intervals need."""
 
 import os
 from pathlib import Path
@@ -14,7 +14,6 @@ from jaxuda.data.loading import load_problem
 POSITIVE = "positive"
 REPORTED_EVENTS = "colorado_wildfires", "ny_train_crash"
 OTHER_EVENTS = "alberta_floods", "australia_bushfire", "colorado_floods", "la_airport_shootings"
-REPORTED = "explosion", "hurricane", "cancer", "diabetes", *REPORTED_EVENTS
 
 _TARGET_ROWS = 2000
 _TWEETS = {

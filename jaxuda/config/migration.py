@@ -19,7 +19,7 @@ RETIRED_KEYS = {
     "self_training.cautious": (
         "Delete it. To hold the predictions to a class mix, set self_training.loosen=false."
     ),
-    "auto.probe": "Delete it. In place of false, use the method self_training.",
+    "auto.probe": "Delete it. auto.teachers names the models that are probed.",
     "model.tokenizer": "Delete it. A saved model keeps the tokenizer that it was trained with.",
     "data.detect_encoding": "Delete it. In place of false, set data.encoding=cp1252.",
     "data.detect_format": "Delete it. In place of false, set data.one_text_per_line=true.",
@@ -74,6 +74,7 @@ def upgraded_record(content: dict[str, Any]) -> dict[str, Any]:
     keys = _IMPLIED_BY_0_1_0 | _dotted(content["config"])
     model = content["model"] | {"vocabulary_only": keys["model.tokenizer"] == "json"}
     keys["data.one_text_per_line"] = not keys["data.detect_format"]
+    keys["auto.teachers"] = []  # It had none, and opening a folder should download nothing.
     try:
         b" ".decode(keys["data.encoding"], "ignore")
     except LookupError:  # It is empty, or a wrong name that no file needed.

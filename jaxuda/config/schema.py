@@ -261,6 +261,11 @@ class SelfTrainingConfig(Section):
 
 
 @dataclass(frozen=True)
+class AutoConfig(Section):
+    teachers: Maybe[Several[NameOrPath]] = key(None, most=100)
+
+
+@dataclass(frozen=True)
 class TargetLabelsConfig(Section):
     steps: Count = key(40, most=10_000_000)
     folds: Index = key(5, most=100)
@@ -330,6 +335,7 @@ class Config(Section):
     alignment: AlignmentConfig = key(AlignmentConfig)
     cepc: CepcConfig = key(CepcConfig)
     self_training: SelfTrainingConfig = key(SelfTrainingConfig)
+    auto: AutoConfig = key(AutoConfig)
     target_labels: TargetLabelsConfig = key(TargetLabelsConfig)
     train: TrainConfig = key(TrainConfig)
     report: ReportConfig = key(ReportConfig, changes="freely", whole_sweep=True)

@@ -70,9 +70,13 @@ def ranking_scores(
 def is_near_chance(scores: Mapping[str, Any]) -> bool:
     """By balanced accuracy, which always giving the commonest label does not raise."""
     recalls = [one["recall"] for one in scores["labels"].values() if one["rows"]]
-    if len(recalls) < 2 or scores["rows"] < _LEAST_ROWS:
+    return is_skill_near_chance(float(np.mean(recalls or 0)), len(recalls), scores["rows"])
+
+
+def is_skill_near_chance(balanced_accuracy: float, classes: int, rows: int) -> bool:
+    if classes < 2 or rows < _LEAST_ROWS:
         return False
-    return bool((sum(recalls) - 1) / (len(recalls) - 1) < _LEAST_SKILL)
+    return (classes * balanced_accuracy - 1) / (classes - 1) < _LEAST_SKILL
 
 
 def f1_score(truth: np.ndarray, predicted: np.ndarray, classes: int, positive: int | None) -> float:

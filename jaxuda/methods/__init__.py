@@ -9,7 +9,6 @@ from jaxuda.data.problem import LabelledRow, Problem
 from jaxuda.errors import UsageError, unknown
 from jaxuda.methods import (
     alignment,
-    auto,
     custom,
     dann,
     feuda,
@@ -22,6 +21,7 @@ from jaxuda.methods import (
     udalm,
     upper_bounds,
 )
+from jaxuda.methods.auto import plan as auto_plan
 from jaxuda.methods.cepc import plan as cepc_plan
 from jaxuda.methods.language import lacks_language
 from jaxuda.methods.self_training import plan as self_training_plan
@@ -117,7 +117,12 @@ METHODS = {
         chooses_settings=True,
         fine_tunes=False,
     ),
-    "auto": Method(auto.auto, _section("self_training"), chooses_settings=True),
+    "auto": Method(
+        auto_plan.auto,
+        ["auto.teachers", "self_training.anchor", "self_training.loosen"],
+        costliest=auto_plan.costliest_auto,
+        chooses_settings=True,
+    ),
     "source_target": Method(
         source_only.source_only, takes_labels=False, upper_bound=upper_bounds.source_and_target
     ),

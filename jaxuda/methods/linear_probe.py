@@ -91,10 +91,10 @@ class Encoded(NamedTuple):
         return dataclasses.replace(trained, fitted=with_head.fingerprint)
 
 
-def encode_source(task: Task, most: int = MOST_ROWS) -> Steps[Encoded]:
+def encode_source(task: Task) -> Steps[Encoded]:
     model = dataclasses.replace(task.head_model, head="linear", first_head=None)
     task, labels = dataclasses.replace(task, model=model), task.label_indices(task.source)
-    rows = even_rows(labels, most)
+    rows = even_rows(labels, MOST_ROWS)
     texts = [task.source.texts[row] for row in rows]
     fields = {"schedule": Schedule(0, 0.0, 0, 0.0), "seed": 0, "outputs": {"source": texts}}
     [result] = yield [task.stage("linear_probe", no_loss, {}, **fields)]

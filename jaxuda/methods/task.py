@@ -125,6 +125,8 @@ class Task:
 
     def same_on_all_hosts(self, values: np.ndarray) -> np.ndarray:
         """For array work that decides a later stage, which each host might round differently."""
+        if not hosts.several():
+            return values
         return np.array(hosts.on_first(values.tolist), values.dtype)
 
     def label_indices(self, source: Domain) -> np.ndarray:

@@ -142,13 +142,17 @@ class HeadModel(TrainableModel):
         """What a head multiplies the features by: the root of their width, if normalised."""
         return self.pooling.scale(self.config.width)
 
+    @property
+    def head_sizes(self) -> tuple[int, ...]:
+        width = self.config.width
+        return (width, width, self.classes) if self.head == "tanh" else (width, self.classes)
+
     def init(self, frozen: Params, seed: int) -> Params:
         """Encoders that start alike, and heads that are random unless there is a `first_head`."""
         frozen = unstack_layers(frozen)
         reading = {name: frozen[name] for name in weight_shapes(self.config, answers=False)}
         encoder = init_params(self.peft, reading, seed, self.lora_rank)
-        width, readers = self.config.width, self.ensemble.encoders
-        sizes = (width, width, self.classes) if self.head == "tanh" else (width, self.classes)
+        readers, sizes = self.ensemble.encoders, self.head_sizes
         rng = np.random.default_rng(seed)
         kept = self.first_head and self.first_head.layers
         return {

@@ -43,7 +43,6 @@ def run_page(
         "run_page.html",
         notes=notes,
         warnings=[x for x in metrics["data"]["warnings"] if x not in notes],
-        described=_described,
         describe_drift=describe_drift,
         config=config,
         reasons=record.choices["reasons"] if record.choices else [],
@@ -68,19 +67,6 @@ def run_page(
         return with_measured(page, audit)
     given = metrics.get("target_labels", {})
     return with_measured(page, given["estimate"], given["folds"]) if "estimate" in given else page
-
-
-def _described(candidate: str) -> str:
-    """One of the models that `auto` chooses from."""
-    if round_ := candidate.partition("self_training_round")[2]:
-        return "Trained further on its own surest labels for the target" + (
-            f", round {round_}" * (round_ != "1")
-        )
-    if candidate == "label_propagation":
-        return "Adapted so that similar target texts get the same label"
-    if candidate == "linear_probe":
-        return "Logistic regression on the vectors of the pretrained model"
-    return "Fine-tuned on the source"
 
 
 def _mixes(

@@ -6,8 +6,9 @@
 4. for `adapt`, its method's defaults, and then what `auto` chooses;
 5. the schema's defaults.
 
-Two values leave the choice open. `model.dtype=auto` yields to the folder or else to the device,
-and `train.learning_rate=None` to each run's model, in `Task.schedule`.
+Three values leave the choice open. `model.dtype=auto` yields to the folder or else to the device,
+`auto.teachers=None` to the language of the texts, and `train.learning_rate=None` to each run's
+model, in `Task.schedule`.
 """
 
 import contextlib
@@ -25,7 +26,9 @@ from jaxuda.config.schema import KEYS, Config
 from jaxuda.config.sweep import runs_of
 from jaxuda.data.loading import PAIRINGS, spell_out_pairs
 from jaxuda.methods import entry_of, readers_of, reads
+from jaxuda.runs.defaults.backbone_choice import choose_settings
 from jaxuda.runs.defaults.recipes import adapts_defaults
+from jaxuda.runs.defaults.teacher_choice import choose_teachers
 from jaxuda.runs.devices import with_dtype
 from jaxuda.runs.folder_keys import folder_layer
 from jaxuda.runs.inputs import Inputs
@@ -78,7 +81,7 @@ def resolve_experiment(
     inputs: Inputs,
     weights: bool = True,
 ) -> Experiment:
-    """From the `user_layers`, and any `adapt_layers`. Without `weights`, no backbone is tried."""
+    """From the `user_layers`, and any `adapt_layers`. Only with `weights` are any downloaded."""
     layers = [*given, *defaults]
     runs_of(resolve(layers).config)  # A faulty sweep is refused before any file is read.
 
@@ -89,6 +92,11 @@ def resolve_experiment(
     if defaults and not folder:
         choices = _choices_of_auto(layers, workdir, inputs, weights)
         layers.append(Layer("auto's choice", choices["values"] if choices else {}))
+
+    if found := _default_teachers(resolve(layers).config, inputs, weights):
+        teachers, reasons = found
+        layers.insert(0, Layer("auto's choice", {"auto.teachers": teachers}))
+        choices = _with_teachers(choices, teachers, reasons)
 
     if resolve(layers).config.model.dtype == "auto":
         source = folder or Layer("this device", flatten(with_dtype(resolve(layers).config)))
@@ -111,8 +119,6 @@ def _choices_of_auto(
     problem, methods = inputs.problem(first), {run.method for run in runs}
 
     def choose() -> Choices:
-        from jaxuda.runs.defaults.backbone_choice import choose_settings  # Late: it takes seconds.
-
         values, reasons = choose_settings(
             settled, first, problem, methods, inputs.backbones, weights
         )
@@ -122,6 +128,26 @@ def _choices_of_auto(
     # A folder that cannot be used should be refused before any download.
     with locked(workdir) if workdir and weights else contextlib.nullcontext():
         return hosts.on_first(choose)
+
+
+def _default_teachers(
+    config: Config, inputs: Inputs, download: bool
+) -> tuple[list[str], list[str]] | None:
+    """Their names and the reasons, if some run leaves them open."""
+    runs = (run.config for run in runs_of(config))
+    first = next((x for x in runs if reads(x, "auto.teachers") and x.auto.teachers is None), None)
+    if first is None:
+        return None
+    return hosts.on_first(choose_teachers, first, inputs.problem(first), inputs.backbones, download)
+
+
+def _with_teachers(choices: Choices | None, teachers: list[str], reasons: list[str]) -> Choices:
+    before: Choices = choices or {"keys": [], "values": {}, "reasons": []}
+    return {
+        "keys": [*before["keys"], "auto.teachers"],
+        "values": before["values"] | {"auto.teachers": teachers},
+        "reasons": before["reasons"] + reasons,
+    }
 
 
 def _warn_of_unread(flags: Mapping[str, Any], config: Config) -> None:

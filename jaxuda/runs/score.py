@@ -93,6 +93,9 @@ def finish(
     earlier = {} if config.data.test else median_mix(done[best].trained.earlier_mixes, codec.labels)
     if drifted := drift(earlier, target.logits.argmax(axis=1)):
         logger.warning("The model in %s %s", planned.run.folder, describe_drift(drifted))
+    warning = done[best].trained.details.get("auto", {}).get("warning")
+    if warning and not problem.target_labels:
+        logger.warning("%s: %s", planned.run.folder, warning)
     truth = label_indices(problem.source_test.labels, codec.labels)
     predictor.temperature = done[best].trained.temperature or fit_temperature(source.logits, truth)
     masked = masked_scores(predictor, problem, planned, positive)

@@ -1,84 +1,116 @@
-"""Self-training and auto's choice, on a tiny BERT."""
+"""`auto` on tiny models. Its frozen teacher knows synonyms that the student does not."""
 
 import dataclasses
+import json
 
 import numpy as np
 import pandas as pd
 import pytest
+import safetensors.numpy
 
 import jaxuda
-from jaxuda.methods.auto import judge
-from jaxuda.methods.self_training.plan import Mixes, no_surer
-from jaxuda.methods.self_training.sample import Sample, Scored
+from jaxuda.methods.auto import checks, consensus, student
+from jaxuda.methods.auto.consensus import Opinion
 from jaxuda.methods.task import Task
 from jaxuda.training.stage import supervised_loss
 from tests.methods.conftest import CUES
 from tests.methods.test_class_mix import simulate
-from tests.support.tiny_bert import domain
+from tests.support import tiny_bert
+from tests.support.sentence_folders import as_sentence_model
+from tests.support.tiny_bert import PIECES, domain
+
+WORDS = "embeddings.word_embeddings.weight"
 
 
-def rows_of(*kinds):
-    """Each kind is its words, its label and its rows."""
-    rng = np.random.default_rng(0)
-    return [
-        (" ".join([words, *rng.choice(list("abcdefgh"), 3)]), label)
-        for words, label, rows in kinds
-        for _ in range(rows)
+def with_synonyms(folder, synonyms):
+    path = tiny_bert.write_model(folder) / "model.safetensors"
+    tensors = safetensors.numpy.load_file(path)
+    for word, meaning in synonyms.items():
+        tensors[WORDS][PIECES.index(word)] = tensors[WORDS][PIECES.index(meaning)]
+    safetensors.numpy.save_file(tensors, path, {"format": "pt"})
+    return str(folder)
+
+
+@pytest.fixture(scope="module")
+def sage(tmp_path_factory):
+    return with_synonyms(tmp_path_factory.mktemp("sage"), {"loud": "good", "quiet": "bad"})
+
+
+def accuracy(model, rows):
+    texts, labels = zip(*rows, strict=True)
+    return np.mean(np.array(model.predict(list(texts))) == labels)
+
+
+# Source-only is the same model for both, so it cannot be right on both.
+@pytest.mark.parametrize(("up", "down"), [("loud", "quiet"), ("quiet", "loud")])
+def test_a_student_learns_labels_that_only_its_teachers_can_give(adapt, tmp_path, up, down):
+    teachers = []
+    for name in "abc":
+        (tmp_path / name).mkdir()
+        teachers.append(with_synonyms(tmp_path / name, {up: "good", down: "bad"}))
+    rows = domain("kitchen", {up: "up", down: "down"}, 160)
+    model = adapt("auto", {"auto.teachers": teachers}, target=[text for text, _ in rows[:100]])
+    assert model.metrics["auto"]["chosen"] == "student"
+    assert accuracy(model, rows[100:]) > 0.95
+
+
+def test_no_target_label_reaches_any_stage(adapt, sage):
+    rows = domain("garden", CUES)
+    flipped = [(text, "up" if label == "down" else "down") for text, label in rows]
+    runs = [
+        adapt("auto", {"auto.teachers": [sage]}, target=target)
+        for target in (rows, flipped, [text for text, _ in rows])
     ]
+    stages = [[stage["fingerprint"] for stage in run.metrics["stages"]] for run in runs]
+    assert stages[0] == stages[1] == stages[2]
+    assert runs[0].metrics["target"]["accuracy"] == 1 - runs[1].metrics["target"]["accuracy"] == 1
 
 
-# Both have the same teacher, which cannot give the new word both labels.
-@pytest.mark.parametrize(("share", "label"), [(0.6, "up"), (0.3, "down")])
-def test_a_student_learns_the_pseudo_label_of_a_word_that_only_the_target_has(adapt, share, label):
-    target = rows_of(*((f"garden garden {cue}", "", 30) for cue in ("good", "fair")))
-    target += rows_of(("garden garden bad", "", 40))
-    keys = {"self_training.anchor": {"up": share}, "self_training.loosen": False}
-    model = adapt("self_training", keys | {"self_training.share": 1}, target=target)
-    predictor = model._predictor  # Its offsets alone would give that answer.
-    predictor.trained = dataclasses.replace(predictor.trained, offsets=())
-    assert model.predict([text for text, _ in target[30:60]]) == [label] * 30
+def test_the_teachers_read_a_bounded_sample(adapt, sage, monkeypatch, tmp_path):
+    monkeypatch.setattr("jaxuda.methods.auto.teachers.MOST_ROWS", 50)
+    adapt("auto", {"auto.teachers": [sage]}, target=domain("garden", CUES, 500), workdir=tmp_path)
+    for path in tmp_path.glob("stages/*/outputs.safetensors"):
+        assert all(len(x) <= 50 for x in safetensors.numpy.load_file(path).values())
+    assert len(pd.read_csv(tmp_path / "predictions.csv")) == 500
 
 
-def test_the_anchor_loosens_unless_it_is_held(adapt, tmp_path):
-    target = rows_of(("garden garden good", "up", 12), ("garden garden bad", "down", 88))
-    free = adapt("self_training", target=target).metrics
-    assert free["self_training"]["loosened"]
-    assert free["target"]["accuracy"] > 0.97
+def test_a_known_class_mix_is_held_to(adapt, sage):
+    target = domain("garden", {"good": "up", "bad": "down"}, 60)
+    target += domain("garden", {"fair": ""}, 40)  # The source says nothing of these.
+    texts = [*dict.fromkeys(text for text, _ in target)]
+    for share in (0.4, 0.6):
+        keys = {"auto.teachers": [sage], "self_training.anchor": {"up": share}}
+        keys["model.head"] = "linear"  # A saturated tanh gives many texts one score.
+        predicted = adapt("auto", keys, target=texts).predict(texts)
+        assert predicted.count("up") == round(share * len(texts))
 
-    target[-18:] = rows_of(("garden garden fair", "down", 18))  # The least clear of the rest.
-    keys = {"self_training.loosen": False, "self_training.anchor": {"up": 0.3}}
-    held = adapt("self_training", keys, target=target, workdir=tmp_path)
-    written = pd.read_csv(tmp_path / "predictions.csv")["label"].tolist()
-    assert written == held.predict([text for text, _ in target])
-    assert written.count("up") == 30
+
+def test_teachers_of_every_kind_read_pairs_of_texts(adapt, tiny_folder, gpt2_folder, sage):
+    def pairs(place):
+        return [{"text": "the", "pair": text, "label": y} for text, y in domain(place, CUES)]
+
+    keys = {"auto.teachers": [tiny_folder, gpt2_folder, sage], "data.pair_column": "pair"}
+    model = adapt("auto", keys, sources=[pairs("kitchen")], target=pairs("garden"))
+    assert len(model.metrics["auto"]["teachers"]) == 4
+    assert model.metrics["target"]["accuracy"] > 0.9
+
+
+@pytest.mark.slow
+def test_a_thousand_classes(adapt, sage):
+    rng = np.random.default_rng(0)
+    texts = [" ".join(rng.choice(list("abcdefghijklmnop"), 4)) for _ in range(1000)]
+    source = [(f"{place} {x}", str(n)) for n, x in enumerate(texts) for place in ("the", "was")]
+    model = adapt("auto", {"auto.teachers": [sage]}, sources=[source], target=texts[:200])
+    assert model.predict_proba(texts[:3]).shape == (3, 1000)
+    assert model.metrics["auto"]["teachers"][0]["source_score"] > 0.9
 
 
 def broken_loss(model, batches, options, progress):
-    return supervised_loss(model, batches, options, progress)[0] * np.nan, {}
+    return model(batches["examples"]).scores.mean() * np.nan, {}
 
 
 def collapsing_loss(model, batches, options, progress):
     return -model(batches["examples"]).scores[:, 0].mean() * 10, {}
-
-
-@pytest.mark.parametrize(
-    ("loss", "why"), [(broken_loss, "diverged"), (collapsing_loss, "collapsed")]
-)
-def test_auto_falls_back_to_the_model_before_self_training(adapt, monkeypatch, loss, why, tmp_path):
-    usual = Task.supervised
-
-    def supervised(task, name, *stream, **fields):
-        stage = usual(task, name, *stream, **fields)
-        return dataclasses.replace(stage, loss=loss) if "round" in name else stage
-
-    monkeypatch.setattr(Task, "supervised", supervised)
-    model = adapt("auto", {"self_training.share": 0.5}, workdir=tmp_path)
-    texts = [text for text, _ in domain("garden", CUES)]
-    assert model.metrics["auto"]["chosen"] == "source_only"
-    assert f"it {why}" in (tmp_path / "report.html").read_text()
-    np.testing.assert_array_equal(
-        model.predict_proba(texts), adapt("source_only").predict_proba(texts)
-    )
 
 
 def upside_down_loss(model, batches, options, progress):
@@ -86,87 +118,95 @@ def upside_down_loss(model, batches, options, progress):
 
 
 @pytest.mark.parametrize(
-    ("loss", "why"), [(broken_loss, "diverged"), (upside_down_loss, "worse than the linear probe")]
+    ("loss", "why"), [(None, ""), (broken_loss, "diverged"), (collapsing_loss, "collapsed")]
 )
-def test_auto_falls_back_to_the_probe(adapt, monkeypatch, loss, why):
+def test_whichever_model_is_kept_is_sound_and_exports_as_a_plain_classifier(
+    adapt, monkeypatch, loss, why, tmp_path
+):
+    if loss:
+        monkeypatch.setattr(student, "soft_label_loss", loss)
+    (folder := tmp_path / "sentences").mkdir()
+    as_sentence_model(tiny_bert.write_model(folder))
+    keys = {"model.name": folder, "model.head": "linear"}
+    model = adapt("auto", keys, workdir=tmp_path / "run")
+    assert model.metrics["auto"]["chosen"] == ("source_only" if loss else "student")
+    assert (f"Rejected: it {why}" in (tmp_path / "run/report.html").read_text()) == bool(loss)
+    assert model.metrics["target"]["accuracy"] > 0.9
+    model.export(tmp_path / "out")
+    exported = json.loads((tmp_path / "out/config.json").read_text())
+    assert exported["architectures"] == ["BertForSequenceClassification"]
+
+
+@pytest.mark.parametrize(("loss", "why"), [(broken_loss, "diverged"), (upside_down_loss, "chance")])
+def test_a_broken_fine_tuned_teacher_is_dropped(adapt, sage, monkeypatch, loss, why):
     usual = Task.supervised
-    monkeypatch.setattr(
-        Task, "supervised", lambda *x, **more: dataclasses.replace(usual(*x, **more), loss=loss)
-    )
-    keys = {"model.pooling": "mean", "self_training.share": 0.5}  # That asks for a round.
-    texts = [text for text, _ in domain("garden", CUES)]
-    model = adapt("auto", keys)
-    assert model.metrics["auto"]["chosen"] == "linear_probe"
-    assert why in model.metrics["auto"]["reason"]
-    np.testing.assert_array_equal(
-        model.predict_proba(texts), adapt("linear_probe", keys).predict_proba(texts)
-    )
+    monkeypatch.setattr(Task, "supervised", lambda *x: dataclasses.replace(usual(*x), loss=loss))
+    metrics = adapt("auto", {"auto.teachers": [sage]}).metrics
+    frozen, tuned = metrics["auto"]["teachers"]
+    assert (frozen["rejected"], why in tuned["rejected"]) == ("", True)
+    assert metrics["target"]["accuracy"] > 0.95
 
 
-def test_a_head_that_propagation_mends_is_as_sure_as_the_probe(adapt, monkeypatch):
-    usual, loss = Task.supervised, {"loss": upside_down_loss}
-    monkeypatch.setattr(Task, "supervised", lambda *x: dataclasses.replace(usual(*x), **loss))
-    keys, texts = {"model.pooling": "mean"}, [text for text, _ in domain("garden", CUES)]
-    model, probe = adapt("auto", keys), adapt("linear_probe", keys)
-    assert "chose label_propagation" in model.metrics["auto"]["reason"]
-    assert "rejected source_only" in model.metrics["auto"]["reason"]
-    ours, theirs = (one.predict_proba(texts).max(axis=1).mean() for one in (model, probe))
-    assert ours == pytest.approx(theirs, abs=0.05)
+@pytest.mark.parametrize(("value", "why"), [(0.0, "chance"), (3e38, "diverged")])
+def test_a_broken_frozen_teacher_is_dropped(adapt, tmp_path, value, why):
+    path = tiny_bert.write_model(tmp_path) / "model.safetensors"
+    tensors = safetensors.numpy.load_file(path)
+    tensors[WORDS][:] = value
+    safetensors.numpy.save_file(tensors, path, {"format": "pt"})
+    metrics = adapt("auto", {"auto.teachers": [tmp_path]}).metrics
+    assert [one["name"] for one in metrics["auto"]["teachers"] if why in one["rejected"]] == [
+        str(tmp_path)
+    ]
+    assert metrics["target"]["accuracy"] > 0.95
 
 
-def test_a_last_step_that_overflows_falls_back_to_the_probe(adapt):
-    keys = {"train.learning_rate": 1e12, "train.steps": 1, "train.warmup": 0}
-    assert "rejected source_only: it diverged" in adapt("auto", keys).metrics["auto"]["reason"]
+def test_with_no_sound_model_the_run_fails(adapt):
+    with pytest.raises(jaxuda.DivergedError):
+        adapt("auto", {"train.learning_rate": 1e12, "train.steps": 3, "train.warmup": 0})
 
 
-@pytest.mark.parametrize(
-    ("keys", "last"),
-    [
-        ({"self_training.anchor": {"up": 0.4}}, "label_propagation"),
-        ({"self_training.rounds": 2}, "self_training_round2"),
-    ],
-)
-def test_a_head_gets_label_propagation_unless_rounds_are_asked_for(adapt, keys, last):
-    assert adapt("auto", keys).metrics["auto"]["candidates"][-1]["name"] == last
+def test_teachers_that_disagree_are_warned_of(adapt, sage, tmp_path, caplog):
+    (tmp_path / "other").mkdir()
+    contrary = with_synonyms(tmp_path / "other", {"loud": "bad", "quiet": "good"})
+    target = domain("kitchen", {"loud": "up", "quiet": "down"})
+    keys = {"auto.teachers": [sage, contrary]}
+    adapt("auto", keys, target=target, workdir=tmp_path / "run")
+    assert "The teachers disagree" in caplog.text
+    assert "The teachers disagree" in (tmp_path / "run/report.html").read_text()
+    assert "warning" not in adapt("auto", keys).metrics["auto"]
 
 
-def test_a_student_is_no_surer_than_its_teacher():
+def test_the_mean_undoes_each_teachers_scale_and_a_third_of_its_shift():
     (target, _), (source, truth) = simulate([0.5, 0.5], 1), simulate([0.5, 0.5], 1, seed=1)
-    teacher = Scored("", None, 2 * target, 2 * source, Sample({}, truth, np.zeros(2)))
-    mixes = Mixes(np.full(2, 0.5), np.full(2, 0.5), lean=0.5)
-    # The simulated scores are calibrated as they are.
-    assert no_surer(5 * target, teacher, mixes) == pytest.approx(5, rel=0.06)
+    shift = np.array([1.5, -1.5])
+
+    def mean(*opinions):
+        return consensus.mean_scores([Opinion("", *x, None, True) for x in opinions], truth)
+
+    plain = mean((source, target))
+    np.testing.assert_allclose(mean((source, target), (7 * source, 7 * target)), plain, atol=1e-4)
+    moved = mean((source, target + shift)) - plain
+    np.testing.assert_allclose(moved, np.broadcast_to(2 / 3 * shift, moved.shape), rtol=0.06)
 
 
-def test_the_checks_pass_a_sound_model_and_name_what_is_wrong_with_others():
-    mix = np.array([0.7, 0.3])
-    (target, _), (source, truth) = simulate(mix, rows=800), simulate(mix, rows=800, seed=1)
-    baseline = Scored("source_only", None, target, source, Sample({}, truth, np.zeros(2)))
-    noise = np.random.default_rng(2).normal(size=target.shape)
-    changes = {
-        "": {"target": target + noise / 2},
-        "collapsed": {"target": target + np.array([30, 0])},
-        "worse than source-only": {"source": source + 6 * noise},
-        "strays": {"target": noise},
-    }
-    for why, change in changes.items():
-        first, second = judge([baseline, dataclasses.replace(baseline, **change)], mix)
-        assert not first.rejected
-        assert why in second.rejected
-        assert bool(why) == bool(second.rejected)
+def test_smoothing_corrects_a_text_that_stands_among_the_other_class():
+    rng, truth = np.random.default_rng(0), np.arange(400) % 2
+    vectors = rng.normal(size=(400, 8)) + 3 * truth[:, None]
+    margins = np.where(truth, 1.0, -1.0) * np.r_[[-0.2] * 10, [1] * 390]
+    scores = np.c_[-margins, margins]
+    found = consensus.smoothed(scores, [Opinion("", None, scores, vectors, True)])
+    np.testing.assert_array_equal(found.argmax(axis=1), truth)
 
 
-@pytest.mark.slow
-def test_a_sweep_trains_what_self_training_shares_with_the_others_once(settings, tmp_path):
-    keys = {"sweep.methods": ["source_only", "feuda", "auto"], "self_training.after_feuda": True}
-    keys["self_training.rounds"] = 2
-    runs = jaxuda.run(settings | keys, tmp_path)
-    alone, feuda, auto = ({stage["fingerprint"] for stage in run["stages"]} for run in runs)
-    assert alone | feuda < auto
-    assert runs[2]["stages"][-1]["name"] == "self_training_round2"
-
-
-def test_a_class_with_no_held_out_row_does_not_pin_the_anchor(adapt):
-    source = rows_of(("kitchen kitchen bad", "down", 120), ("kitchen kitchen good", "up", 2))
-    target = rows_of(("kitchen kitchen bad", "down", 70), ("kitchen kitchen good", "up", 30))
-    assert adapt("auto", sources=[source], target=target).metrics["target"]["accuracy"] > 0.95
+def test_the_checks_pass_a_sound_student_and_name_what_is_wrong_with_others():
+    teachers, _ = simulate(np.array([0.5, 0.5]), rows=800)
+    noise = np.random.default_rng(2).normal(size=teachers.shape)
+    for why, scores in {
+        "": teachers + noise / 4,
+        "collapsed": teachers + np.array([30, 0]),
+        "drifted": teachers + np.array([5, 0]),
+        "agrees": noise,
+    }.items():
+        fault = checks.fault_of_student(scores, teachers, tuned=teachers + noise / 2)
+        assert why in fault
+        assert bool(why) == bool(fault)

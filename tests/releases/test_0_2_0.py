@@ -58,7 +58,7 @@ def test_a_finished_folder_answers_its_command_and_is_left_alone(stored, name, c
 @pytest.mark.parametrize(
     ("name", "resumed", "new_stages"),
     [
-        ("stopped_auto", "Resuming source_only at step 2", 2),
+        ("stopped_auto", "Resuming source_only at step 2", 3),
         pytest.param("stopped_grid", "lambda1 at step 3", 2 + 2 + 1, marks=pytest.mark.slow),
         ("stopped_cepc", "Resuming cepc_paired at step 2", 1),
     ],
@@ -69,15 +69,20 @@ def test_a_stopped_run_goes_on_from_its_checkpoint(stored, command, name, resume
     assert (status, resumed in errors) == (0, True), errors
     assert ended.items() < contents(stored / name / "stages").items()
     assert len([*stored.glob(f"{name}/stages/*")]) == before + new_stages
-    np.testing.assert_allclose(probabilities(name), probabilities(f"expected/{name}"), atol=1e-4)
+    if name != "stopped_auto":  # That goes on to today's student.
+        expected = probabilities(f"expected/{name}")
+        np.testing.assert_allclose(probabilities(name), expected, atol=1e-4)
 
 
 def test_every_stage_of_every_method_has_the_fingerprint_that_it_had(stored):
     expected = json.loads((stored / "expected/fingerprints.json").read_text())
     configs = every_method() | every_model()
-    assert {
-        name: fingerprints(configs[name], x.values()) for name, x in expected.items()
-    } == expected
+    for name, then in expected.items():
+        now = fingerprints(configs[name], then.values())
+        if name.startswith("auto"):  # Only its fine-tuning is a part of today's recipe.
+            assert now["source_only"] == then["source_only"], name
+        else:
+            assert now == then, name
 
 
 def test_a_folder_of_any_shipped_config_resumes_with_its_own_keys(stored):
@@ -109,4 +114,7 @@ def test_a_run_that_starts_from_one_takes_up_its_stages(stored, command):
     words += "--config.target_labels.steps=2", "--config.target_labels.folds=2"
     status, _, errors = command("adapt", *words, "--model", "bert")
     assert (status, "source_only 1/4" in errors) == (0, False), errors
-    np.testing.assert_allclose(probabilities("more"), probabilities("labelled"), atol=1e-4)
+    then, now = (jaxuda.load(run, model="bert").metrics for run in ("labelled", "more"))
+    tuned = [x["fingerprint"] for x in then["stages"] + now["stages"] if x["name"] == "source_only"]
+    assert tuned[0] == tuned[1]
+    assert now["target_labels"]["rows"] == then["target_labels"]["rows"]

@@ -186,7 +186,7 @@ def test_ten_times_the_rows_take_no_more_memory(runs, tmp_path, command, monkeyp
     model, peaks, path = predictor.read_predictor(runs[0]), [], tmp_path / "in.csv"
     monkeypatch.setattr(predictor, "read_predictor", lambda *_: model)
 
-    monkeypatch.setattr(reading, "_BLOCK", 2**16)
+    monkeypatch.setattr(reading, "_DETECTED_BYTES", 2**16)
     for copies in (20, 20, 200):  # The first compiles.
         pd.concat([TARGET.assign(notes="x" * 500)] * copies).to_csv(path, index=False)
         tracemalloc.start()

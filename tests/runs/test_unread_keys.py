@@ -65,7 +65,11 @@ def test_keys_said_to_have_no_effect_change_no_stage(
     [
         ({"method": "auto"}, {"masking.rate": 0.3}, True),
         ({"method": "auto"}, {"masking.rate": 0.15}, False),
-        ({"method": "auto", "self_training.after_feuda": True}, {"masking.rate": 0.3}, False),
+        (
+            {"method": "self_training", "self_training.after_feuda": True},
+            {"masking.rate": 0.3},
+            False,
+        ),
         ({"method": "mmd", "masking.at_inference": "random"}, {"masking.rate": 0.3}, False),
         ({"method": "mmd"}, {"masking": {"at_inference": "random"}}, False),
         ({"method": "mine.py"}, {"alignment.weight": 3}, False),

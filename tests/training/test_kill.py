@@ -102,3 +102,29 @@ def test_two_workers_give_the_results_of_one(sweep, tmp_path):
         ours, theirs = (load_params(x / path.relative_to(tmp_path)) for x in (sweep[1], tmp_path))
         assert relative_error(change(ours), change(theirs)) < 1e-4
     assert len(found) == 2
+
+
+@pytest.fixture(scope="module")
+def auto_flags(settings, bert_folder, tiny_folder, gpt2_folder):
+    keys = {"method": "auto", "model.name": bert_folder, "train.steps": 8}
+    keys |= {"auto.teachers": f"{tiny_folder},{gpt2_folder}", "train.checkpoint_every": 4}
+    return lambda workdir: adapt_flags(settings | keys, workdir)
+
+
+def test_auto_killed_in_each_of_its_stages_ends_with_the_same_bits(auto_flags, tmp_path):
+    whole, cut = tmp_path / "whole", tmp_path / "cut"
+    assert python("launch.py", *auto_flags(whole)).returncode == 0
+    stages = json.loads((whole / "metrics.json").read_text())["stages"]
+    names = {stage["name"]: stage["fingerprint"] for stage in stages}
+    for moment in (
+        ("rename", f"{names['teacher1_source']}/outputs"),
+        ("rename", f"{names['teacher2_target']}/stage.json"),
+        ("step", 6),
+        ("step", 4 + 6),  # The fine-tuned teacher goes on from its fourth.
+    ):
+        killed = python("-m", "tests.support.killed", "SIGKILL", *moment, *auto_flags(cut))
+        assert killed.returncode == -signal.SIGKILL, killed.stderr
+    again = python("launch.py", *auto_flags(cut))
+    assert (again.returncode, "Resuming student at step 4" in again.stderr) == (0, True)
+    for name in OUTPUTS:
+        assert (cut / name).read_bytes() == (whole / name).read_bytes()

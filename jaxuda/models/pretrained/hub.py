@@ -92,6 +92,19 @@ def find_pretrained(
     return _from_hub(name, revision or None, weights, download)
 
 
+def bytes_to_download(model: Pretrained) -> int:
+    """Of its weights. It is 0 if they are here, or if the Hub has not listed them."""
+    import huggingface_hub as hub
+
+    if model.weight_files or not model.is_whole:
+        return 0
+    listed = hub.get_cached_repo_tree(model.name, revision=model.revision)
+    stem, suffix = _weight_format(model.name, [file.path for file in listed]).split(".")[:2]
+    return sum(
+        file.size for file in listed if re.fullmatch(rf"{stem}[-\dof]*\.{suffix}", file.path)
+    )
+
+
 def _network_in(folder: Path) -> Path:
     """sentence-transformers once kept it in a folder of its own, such as 0_Transformer."""
     inner = [*folder.glob(f"0_*/{CONFIG}")] if (folder / MODULES).is_file() else []

@@ -8,17 +8,20 @@ import jax
 from jax.sharding import Mesh
 
 from jaxuda.data.domains import Text, pool
-from jaxuda.methods import entry_of
-from jaxuda.methods.auto import PROBE_ROWS, has_probe, propagates, sample_for
+from jaxuda.data.problem import LabelledRow
+from jaxuda.methods import entry_of, plan_for
+from jaxuda.methods.made_up import made_up_result
 from jaxuda.methods.task import Task
 from jaxuda.runs.plan import RunPlan
 from jaxuda.training.costs import FlopCounter, forward_flops, matrix_product_flops
+from jaxuda.training.rounds import Rounds
+from jaxuda.training.stage import Result, Stage
 
 logger = logging.getLogger(__name__)
 
 # Of the matrix product's rate, as measured on a CPU.
 _EFFICIENCY = {"float32": 0.55, "bfloat16": 0.4}
-_OVERHEAD = 15  # Seconds a stage, to compile and to save.
+_OVERHEAD = 5  # Seconds a stage, to compile and to save.
 _SAMPLED_TEXTS = 500
 
 
@@ -35,26 +38,25 @@ def log_expected_time(plans: Sequence[RunPlan], mesh: Mesh) -> None:
 def _expected_seconds(planned: RunPlan, mesh: Mesh) -> float:
     """From the useful FLOPs, and the speed of a matrix product just now."""
     task, device = planned.tasks[0], jax.local_devices()[0]
-    config = task.config.self_training
-    rounds = 0 if propagates(task) else config.rounds
-    scored = 1 + rounds + config.after_feuda
-    stages = scored + config.after_feuda
-    sample = map(task.codec.unlabelled, sample_for(task).texts.values())
-    whole = stages - rounds / 2  # In stages of `train.steps`.
-    if planned.problem.target_labels:
-        labelled = task.config.target_labels
-        whole += (1 + labelled.folds) * labelled.steps / task.schedule().steps
-    flops = whole * FlopCounter()(task.supervised(""))
-    if has_probe(task):
-        scored += 1
-        flops += _predicting(task, task.source.texts[:PROBE_ROWS])
-    flops += scored * sum(sum(forward_flops(task.model.config, examples)) for examples in sample)
+    stages = _stages(task, planned.problem.target_labels)
+    flops = sum(map(FlopCounter(), stages))
     flops += _predicting(task, planned.problem.target_test.texts)
     flops += _predicting(task, pool(task.held_out).texts)
     # A process's CPU devices share its cores.
     units = jax.process_count() if device.platform == "cpu" else mesh.size
     rate = _EFFICIENCY[task.model.dtype] * units * matrix_product_flops(device, task.model.dtype)
-    return len(planned.tasks) * (flops / rate + stages * _OVERHEAD)
+    return len(planned.tasks) * (flops / rate + len(stages) * _OVERHEAD)
+
+
+def _stages(task: Task, labelled: Sequence[LabelledRow]) -> list[Stage]:
+    stages: list[Stage] = []
+
+    def pretend(asked: Sequence[Stage]) -> list[Result]:
+        stages.extend(asked)
+        return [*map(made_up_result, asked)]
+
+    list(Rounds([plan_for(task, costliest=True, labelled=labelled)]).follow(pretend))
+    return stages
 
 
 def _predicting(task: Task, texts: tuple[Text, ...]) -> float:

@@ -1,4 +1,4 @@
-"""The defaults of `adapt`: its methods' settings, and the backbones and budgets of `auto`."""
+"""The defaults of `adapt`: its methods' settings, and the models and budgets of `auto`."""
 
 from collections.abc import Collection
 from typing import Any, NamedTuple
@@ -18,12 +18,20 @@ _LARGE = _SMALL | {
     ENCODER: "sentence-transformers/all-mpnet-base-v2",
     PROMPTED: "google/flan-t5-base",
 }
+TEACHERS = {
+    ENCODER: ("sentence-transformers/all-mpnet-base-v2", "google/flan-t5-base"),
+    MULTILINGUAL: (
+        "sentence-transformers/paraphrase-multilingual-mpnet-base-v2",
+        "FacebookAI/xlm-roberta-base",
+    ),
+}
+ENGLISH_WORDS = 0.6  # The least share of known words. English has about 0.9, and French 0.4.
 
 
 class Budget(NamedTuple):
     backbones: dict[str, str]
     most_steps: int
-    most_encoder_steps: int  # By default, no round of self-training follows them.
+    most_encoder_steps: int
     max_length: int
 
 

@@ -5,12 +5,11 @@ import json
 import pytest
 
 import jaxuda
-from jaxuda.methods import propagation
-from jaxuda.runs.defaults import backbone_choice, recipes
+from jaxuda.methods.auto import consensus
+from jaxuda.runs.defaults import recipes, teacher_choice
 from jaxuda.runs.inputs import Inputs
 from jaxuda.runs.resolve import adapt_layers, resolve_experiment, user_layers
 from tests.support import tiny
-from tests.support.processes import python
 from tests.support.tiny_bert import domain
 
 CUES = {"good": "up", "bad": "down"}
@@ -48,10 +47,12 @@ def test_auto_is_the_default_says_what_it_does_and_keeps_its_choices(
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr(propagation, "propagate", interrupt)
+        patch.setattr(consensus, "consensus", interrupt)
         status, _, errors = command(*words)
     assert status == 130
-    assert all(part in errors for part in ("before any tuning", "10 steps", "should take about"))
+    assert all(
+        part in errors for part in ("the texts are English", "10 steps", "should take about")
+    )
     saved = json.loads((tmp_path / "run/config.json").read_text())["config"]
 
     monkeypatch.setattr(recipes, "CPU", recipes.CPU._replace(most_steps=99, backbones={}))
@@ -59,33 +60,47 @@ def test_auto_is_the_default_says_what_it_does_and_keeps_its_choices(
     assert (status, out.splitlines()[1].split()[0]) == (0, "auto")
     assert "source_only 1/" not in errors
     assert json.loads((tmp_path / "run/config.json").read_text())["config"] == saved
-    assert "before any tuning" in (tmp_path / "run/report.html").read_text()
+    assert "the texts are English" in (tmp_path / "run/report.html").read_text()
     assert command("export", "--workdir", tmp_path / "run", "--output", tmp_path / "out")[0] == 0
 
-    done = python("-X", "importtime", "launch.py", *words)
-    assert (done.returncode, "jaxlib" in done.stderr) == (0, False)
     status, _, errors = command(*words, "--model", saved["model"]["name"], "--steps", 3)
     assert (status, "train.steps: was" in errors) == (2, True)
 
 
 @pytest.mark.parametrize(
-    ("scores", "keys", "kind"),
+    ("keys", "kind"),
     [
-        ((0.9, 0.7), {}, "prompted"),
-        ((0.7, 0.9), {}, "encoder"),
-        ((0.7, 0.9), {"prompt.chat": False}, "encoder"),
-        ((0.7, 0.9), {"prompt.template": "{text}?"}, "prompted"),
-        ((0.7, 0.9), {"sweep.methods": ["auto", "feuda"]}, "prompted"),
-        ((0.9, 0.7), {"model.classifier": "head"}, "encoder"),
+        ({}, "encoder"),
+        ({"prompt.chat": False}, "encoder"),
+        ({"prompt.template": "{text}?"}, "prompted"),
+        ({"sweep.methods": ["auto", "feuda"]}, "prompted"),
     ],
 )
-def test_the_better_backbone_wins_unless_the_config_decides(
-    small, monkeypatch, tmp_path, scores, keys, kind
-):
-    by_name = dict(zip((small["prompted"], small["encoder"]), scores, strict=True))
-    monkeypatch.setattr(backbone_choice, "probe", lambda name, *_: by_name[name])
+def test_the_student_is_an_encoder_unless_the_config_needs_a_prompt(small, tmp_path, keys, kind):
     data = on_files(tmp_path, domain("kitchen", CUES), domain("garden", CUES))
     assert resolve(data | keys).config.model.name == small[kind]
+
+
+def test_a_local_model_gets_no_teacher_that_was_not_asked_for(settings, bert_folder, no_hub):
+    assert resolve(settings).config.auto.teachers == ()
+    named = resolve(settings | {"auto.teachers": bert_folder})
+    assert named.config.auto.teachers == (str(bert_folder),)
+
+
+def test_a_default_teacher_that_does_not_download_is_left_out_and_the_folder_says_so(
+    small, tmp_path, monkeypatch, command
+):
+    monkeypatch.setattr(teacher_choice, "is_folder", lambda name: False)
+    monkeypatch.setitem(recipes.TEACHERS, "encoder", ("./nowhere", small["prompted"]))
+    keys = on_files(tmp_path, domain("kitchen", CUES), domain("garden", CUES))
+    words = ["adapt", "--source", *keys["data.source"], "--target", keys["data.target"]]
+    status, _, errors = command(
+        *words, "--workdir", tmp_path / "run", "--config.mesh.max_devices=1"
+    )
+    assert (status, "left out the teacher ./nowhere" in errors) == (0, True)
+    record = json.loads((tmp_path / "run/config.json").read_text())
+    assert record["config"]["auto"]["teachers"] == [small["prompted"]]
+    assert "left out the teacher ./nowhere" in (tmp_path / "run/report.html").read_text()
 
 
 def test_what_the_user_gives_is_kept(settings):
@@ -101,20 +116,15 @@ def test_what_the_user_gives_is_kept(settings):
 
 
 @pytest.mark.slow
-def test_real_backbones_suit_sentiment_topics_and_other_languages(tmp_path):
+def test_another_language_gets_other_models(tmp_path):
     kitchen, concerts = (tiny.reviews(name) for name in ("kitchen", "concerts"))
-    sentiment = list(zip(kitchen.text, kitchen.label, strict=True))[:80]
-    topics = [(text, "k7") for text in kitchen.text[:40]] + [(t, "c2") for t in concerts.text[:40]]
+    source = list(zip(kitchen.text, kitchen.label, strict=True))[:80]
     french = [(f"La poignée chauffe beaucoup trop vite, après {n} minutes.", "") for n in range(9)]
     english = [(text, "") for text in concerts.text[40:]]
-    for source, target, weights, kind in (
-        (sentiment, english, True, "prompted"),
-        (topics, english, True, "encoder"),
-        (sentiment, french, False, "multilingual"),
-    ):
-        keys = on_files(tmp_path, source, target) | {"mesh.max_devices": 1}
-        config, *_ = resolve(keys, weights=weights)
+    for target, kind in ((english, "encoder"), (french, "multilingual")):
+        config, *_ = resolve(on_files(tmp_path, source, target), weights=False)
         assert config.model.name == recipes.CPU.backbones[kind]
+        assert config.auto.teachers == recipes.TEACHERS[kind]
 
 
 def test_the_python_function_chooses_too(small):

@@ -1,0 +1,1 @@
+"""The default method: larger models label the target, and a small one learns from them."""
