@@ -66,11 +66,11 @@ def timed_auto(shift: Shift, folder: Path) -> tuple[Any, float]:
 
 
 def main_part(shift: Shift, folder: Path) -> Cell:
-    model, seconds = timed_auto(shift, folder)
+    model, _ = timed_auto(shift, folder)
     about, steps = model.metrics["auto"], sum(x["steps"] for x in model.metrics["stages"])
     record = run_files.read_record(folder / "auto")
     found = {"model": record.model_name, "dtype": record.config.model.dtype, "steps": steps}
-    found |= {"seconds": seconds, "chosen": about["chosen"], "agreement": about["agreement"]}
+    found |= {"chosen": about["chosen"], "agreement": about["agreement"]}
     found["auto"] = scored(shift, model, shift.target)
     found["auto unseen"] = scored(shift, model, shift.unseen)
 
@@ -110,7 +110,8 @@ def roberta_part(shift: Shift, folder: Path) -> Cell:
         model = adapt(shift, run, method="source_only", steps=steps, config=_ROBERTA)
         [stage] = model.metrics["stages"]
         if stage["seconds"] >= budget:
-            found = {"roberta steps": steps, "roberta seconds": round(stage["seconds"], 1)}
+            found = {"auto seconds": budget, "roberta seconds": round(stage["seconds"], 1)}
+            found["roberta steps"] = steps
             return found | {"roberta": scored(shift, model, shift.target)}
         steps = math.ceil(1.1 * steps * budget / stage["seconds"])
 

@@ -262,7 +262,7 @@ class SelfTrainingConfig(Section):
 
 @dataclass(frozen=True)
 class AutoConfig(Section):
-    teachers: Maybe[Several[NameOrPath]] = key(None, most=100)
+    teachers: Maybe[Several[NameOrPath]] = None
 
 
 @dataclass(frozen=True)

@@ -80,7 +80,7 @@ def test_a_known_class_mix_is_held_to(adapt, sage):
     texts = [*dict.fromkeys(text for text, _ in target)]
     for share in (0.4, 0.6):
         keys = {"auto.teachers": [sage], "self_training.anchor": {"up": share}}
-        keys["model.head"] = "linear"  # A saturated tanh gives many texts one score.
+        keys["train.learning_rate"] = 0.002  # A saturated tanh would give many texts one score.
         predicted = adapt("auto", keys, target=texts).predict(texts)
         assert predicted.count("up") == round(share * len(texts))
 

@@ -27,6 +27,7 @@ CONTINUED = json.loads((STORED / "format1/expected/continued.json").read_text())
 # How it behaved, in the keys that it lacked.
 IMPLIED = {"model.pooling": "pooler", "model.keep_head": False, "masking.sentinels": True}
 IMPLIED |= {"model.attention": "plain", "model.attention_dropout": "independent"}
+IMPLIED |= {"auto.teachers": []}
 IMPLIED |= {"data.encoding": "cp1252", "data.one_text_per_line": True}
 RUNS = {
     "feuda": "t5",

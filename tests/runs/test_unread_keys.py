@@ -15,6 +15,7 @@ CHANGED = {
     "alignment.quartic_coral": True,
     "alignment.critic_learning_rate": 0.5,
     "cepc.recipe": "released",
+    "auto.teachers": ["nowhere"],
     "cepc.lambdas": [0.5],
     "cepc.given_lambdas": [0.5],
     "cepc.selection": "meta_target",
@@ -79,7 +80,7 @@ def test_keys_said_to_have_no_effect_change_no_stage(
     ],
 )
 def test_only_a_change_that_no_run_reads_is_warned_of(keys, changes, warns, caplog, tmp_path):
-    prepare_run(keys, flatten(changes), tmp_path)
+    prepare_run(keys | {"auto.teachers": []}, flatten(changes), tmp_path)
     assert len(caplog.records) == warns
 
 
