@@ -48,7 +48,7 @@ def adapt(
             has only score the result.
         workdir: the run folder, which makes the call resumable. By default nothing is kept.
         method: a method's name, or a Python file that defines one. The default is `auto`, which
-            also chooses the model and the steps, unless they are given.
+            also chooses the model, its teachers and the steps, unless they are given.
         model: `model.name`, a Hugging Face name or a folder.
         steps: `train.steps`, the steps of each stage.
         seed: the config key `seed`.

@@ -13,7 +13,7 @@ from jaxuda.models.backbone import Backbone, backbone_key
 from jaxuda.models.classifiers import Model
 
 # The `model` keys that say how to compute. The others describe one checkpoint.
-_HANDED_ON = "peft", "dtype", "remat", "scan"
+_HANDED_ON = "peft", "dtype", "attention", "remat", "scan"
 
 
 class SetUp(NamedTuple):
@@ -50,7 +50,7 @@ class OtherModels:
         return self._set_up[key]
 
     def frozen_states(self, config: Config, pairs: bool) -> SetUp:
-        key = config.model, config.data.max_length, pairs
+        key = config.model, config.prompt.chat, config.data.max_length, pairs
         if key not in self._set_up:
             backbone = self._backbone(config.model)
             model, codec = build_frozen_states(backbone, config, pairs, self.platform)

@@ -296,7 +296,8 @@ class Task:
         """A stage of no steps. Its outputs' `features` are what `model` makes of the texts."""
         assert self.other_models
         # Unless all of a model is tuned, its weights are loaded in the dtype of its products.
-        config = config_for(model, self.config, {"model.peft": "ia3"})
+        keys = {"model.peft": "ia3", "prompt.chat": self.config.prompt.chat}
+        config = config_for(model, self.config, keys)
         backbone, states, codec = self.other_models.frozen_states(config, self.has_pairs)
         reader = dataclasses.replace(self, codec=codec, model=states, backbone=backbone)
         return reader.scoring(name, None, texts)

@@ -60,7 +60,7 @@ def build_frozen_states(
     model = FrozenStates(**_model_fields(backbone, config.model, platform))
     tokenizer, length, most = backbone.tokenizer, config.data.max_length, model.config.positions
     if isinstance(backbone.model, PromptModel) and not backbone.embedder:
-        frame = tokenizer.chat or tokenizer.frame
+        frame = (tokenizer.chat if config.prompt.chat else None) or tokenizer.frame
         return model, QuestionCodec(tokenizer, length, most, pairs, frame)
     frame = _embedder(backbone, config.model).frame
     return model, HeadCodec(tokenizer, [], min(length, most or length), frame)
