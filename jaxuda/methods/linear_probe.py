@@ -1,6 +1,7 @@
 """Logistic regression on the vectors of the frozen backbone, as a head that exports."""
 
 import dataclasses
+import warnings
 from typing import NamedTuple
 
 import numpy as np
@@ -44,7 +45,9 @@ def fit_probe(
     # None is magnified. A MiniLM has features of 1e-33, whose weights would be enormous.
     scale = np.maximum(deviations, np.median(deviations) or 1) * (width / _SQUARED_LENGTH) ** 0.5
     each = len(labels) * (class_balanced(labels) if weights is None else weights)
-    found = LogisticRegression(max_iter=1000).fit((vectors - mean) / scale, labels, each)
+    with warnings.catch_warnings():  # With few rows to a class, it suspects a regression.
+        warnings.filterwarnings("ignore", "The number of unique classes")
+        found = LogisticRegression(max_iter=1000).fit((vectors - mean) / scale, labels, each)
     # Two classes get one score, which they share out.
     spread = np.array([[-0.5, 0.5]]) if len(present) == 2 else np.eye(len(present))
     kernel[:, present] = (found.coef_ / scale).T @ spread

@@ -96,13 +96,15 @@ def test_teachers_of_every_kind_read_pairs_of_texts(adapt, tiny_folder, gpt2_fol
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("error::UserWarning")
 def test_a_thousand_classes(adapt, sage):
     rng = np.random.default_rng(0)
     texts = [" ".join(rng.choice(list("abcdefghijklmnop"), 4)) for _ in range(1000)]
     source = [(f"{place} {x}", str(n)) for n, x in enumerate(texts) for place in ("the", "was")]
     model = adapt("auto", {"auto.teachers": [sage]}, sources=[source], target=texts[:200])
     assert model.predict_proba(texts[:3]).shape == (3, 1000)
-    assert model.metrics["auto"]["teachers"][0]["source_score"] > 0.9
+    assert not model.metrics["auto"]["teachers"][0]["rejected"]
+    assert "student" in [stage["name"] for stage in model.metrics["stages"]]
 
 
 def broken_loss(model, batches, options, progress):

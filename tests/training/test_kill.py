@@ -7,12 +7,14 @@ import json
 import re
 import signal
 
+import pandas as pd
 import pytest
 
 import jaxuda
 from jaxuda.models.pretrained.weight_files import load_params
 from tests.support.compare import change, relative_error
 from tests.support.processes import ROOT, adapt_flags, python
+from tests.support.tiny_bert import domain
 
 pytestmark = pytest.mark.slow
 
@@ -104,27 +106,29 @@ def test_two_workers_give_the_results_of_one(sweep, tmp_path):
     assert len(found) == 2
 
 
-@pytest.fixture(scope="module")
-def auto_flags(settings, bert_folder, tiny_folder, gpt2_folder):
-    keys = {"method": "auto", "model.name": bert_folder, "train.steps": 8}
-    keys |= {"auto.teachers": f"{tiny_folder},{gpt2_folder}", "train.checkpoint_every": 4}
-    return lambda workdir: adapt_flags(settings | keys, workdir)
-
-
-def test_auto_killed_in_each_of_its_stages_ends_with_the_same_bits(auto_flags, tmp_path):
-    whole, cut = tmp_path / "whole", tmp_path / "cut"
-    assert python("launch.py", *auto_flags(whole)).returncode == 0
-    stages = json.loads((whole / "metrics.json").read_text())["stages"]
+def test_auto_killed_in_each_of_its_stages_ends_with_the_same_bits(
+    settings, bert_folder, masked_bert_folder, gpt2_folder, tmp_path
+):
+    for side, place in (("source", "kitchen"), ("target", "garden")):
+        rows = pd.DataFrame(domain(place, {"good": "up", "bad": "down"}), columns=["text", "label"])
+        rows.to_csv(tmp_path / f"{side}.csv", index=False)
+    keys = settings | {"data.source": [tmp_path / "source.csv"], "method": "auto"}
+    keys |= {"data.target": tmp_path / "target.csv", "model.name": bert_folder}
+    keys |= {"auto.teachers": f"{masked_bert_folder},{gpt2_folder}"}
+    keys |= {"train.steps": 12, "train.checkpoint_every": 4}
+    whole, cut = (adapt_flags(keys, tmp_path / name) for name in ("whole", "cut"))
+    assert python("launch.py", *whole).returncode == 0
+    stages = json.loads((tmp_path / "whole/metrics.json").read_text())["stages"]
     names = {stage["name"]: stage["fingerprint"] for stage in stages}
-    for moment in (
-        ("rename", f"{names['teacher1_source']}/outputs"),
-        ("rename", f"{names['teacher2_target']}/stage.json"),
-        ("step", 6),
-        ("step", 4 + 6),  # The fine-tuned teacher goes on from its fourth.
+    for file in (
+        f"{names['teacher1_source']}/outputs",
+        f"{names['teacher2_target']}/stage.json",
+        r"checkpoints/\w+/8$",  # Of the fine-tuned teacher.
+        f"{names['student']}/outputs",
     ):
-        killed = python("-m", "tests.support.killed", "SIGKILL", *moment, *auto_flags(cut))
+        killed = python("-m", "tests.support.killed", "SIGKILL", "rename", file, *cut)
         assert killed.returncode == -signal.SIGKILL, killed.stderr
-    again = python("launch.py", *auto_flags(cut))
-    assert (again.returncode, "Resuming student at step 4" in again.stderr) == (0, True)
+    again = python("launch.py", *cut)
+    assert (again.returncode, "Resuming student" in again.stderr) == (0, True), again.stderr
     for name in OUTPUTS:
-        assert (cut / name).read_bytes() == (whole / name).read_bytes()
+        assert (tmp_path / "cut" / name).read_bytes() == (tmp_path / "whole" / name).read_bytes()

@@ -5,7 +5,7 @@ import json
 import pytest
 
 import jaxuda
-from jaxuda.methods.auto import consensus
+from jaxuda.methods.auto import checks
 from jaxuda.runs.defaults import recipes, teacher_choice
 from jaxuda.runs.inputs import Inputs
 from jaxuda.runs.resolve import adapt_layers, resolve_experiment, user_layers
@@ -47,7 +47,7 @@ def test_auto_is_the_default_says_what_it_does_and_keeps_its_choices(
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr(consensus, "consensus", interrupt)
+        patch.setattr(checks, "is_at_chance", interrupt)
         status, _, errors = command(*words)
     assert status == 130
     assert all(
