@@ -1,12 +1,14 @@
 """The kept results, and the tables that the docs give of them."""
 
 import json
+import math
 import shutil
+from collections import Counter
 
 import pandas as pd
 import pytest
 
-from benchmarks.accuracy import drift
+from benchmarks.accuracy import auto, drift, shifts
 from benchmarks.accuracy.keep import RESULTS, keep
 from jaxuda.reports.markup import as_markdown
 from jaxuda.reports.tables import sheets
@@ -46,3 +48,26 @@ def test_the_docs_give_the_drift_table_as_its_cells_have_it():
     for table in (drift.shares(cells)[["stroke,even", "cough,even", "MR,even", "warned"]], scores):
         for line in table.to_numpy():
             assert " ".join(f"| {' | '.join(line)} |".split()) in page
+
+
+def test_the_docs_give_autos_table_as_its_cells_have_it():
+    page = (ROOT / "docs/auto.md").read_text().replace("\N{MINUS SIGN}", "-")
+    table = auto.table([*shifts.REPORTED], RESULTS / "auto")
+    assert "of 16" in table
+    assert table in page
+
+
+def test_a_folder_of_sets_gives_a_task_for_each_domain_with_no_text_twice(tmp_path):
+    (tmp_path / "shops").mkdir()
+    for name in "abc":
+        texts = ["The same in all", *(f"{name} {number}" for number in range(29))]
+        rows = pd.DataFrame({"text": texts, "label": ["up", "down"] * 15})
+        rows.to_csv(tmp_path / f"shops/{name}.csv", index=False)
+    first, *others = map(shifts.read_shift, shifts.task_names([str(tmp_path)]))
+    assert (first.name, len(others)) == ("shops-a", 2)
+    sides = [*first.sources, first.target, first.unseen]
+    assert [*map(len, sides)] == [29, 29, 20, 10]
+    assert len({text for side in sides for text in side.texts}) == 88
+    kept, whole = (Counter(side.labels) for side in (first.skewed_target, first.target))
+    [cut] = whole - kept
+    assert kept[cut] == math.ceil(whole[cut] / 4)

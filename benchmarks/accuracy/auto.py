@@ -29,9 +29,10 @@ GAINS = {
     "Centred": ("centred", "source_only"),
     "Smoothed": ("smoothed", "source_only"),
     "**The student, which is `auto`**": ("auto", "source_only"),
-    "On texts that no stage saw": ("auto unseen", "source_only unseen"),
-    "With one class at a quarter of its odds": ("auto skewed", "source_only skewed"),
-    "Without Flan-T5": ("auto without flan", "source_only"),
+    "The student, on texts that no stage saw": ("auto unseen", "source_only unseen"),
+    "The student, with one class at a quarter of its odds": ("auto skewed", "source_only skewed"),
+    "The smoothed teachers, without Flan-T5": ("smoothed, without Flan-T5", "source_only"),
+    "The student, without Flan-T5": ("auto without flan", "source_only"),
     "Over roberta-base": ("auto", "roberta"),
 }
 
