@@ -17,6 +17,7 @@ from jaxuda.models.assembly import describe_classifier
 from jaxuda.models.backbone import Backbone, abstract_backbone
 from jaxuda.runs.defaults.duration import log_expected_time
 from jaxuda.runs.devices import check_not_on_cpu_by_accident, warn_of_slow_dtype
+from jaxuda.runs.folders import Pins
 from jaxuda.runs.inputs import Inputs
 from jaxuda.runs.plan import Group, plan_groups
 from jaxuda.runs.score import complete, finish
@@ -43,11 +44,11 @@ def train_runs(
     warn_of_slow_dtype(config, workdir, device)
 
     revisions = {run.config.model.name: records[run.folder].model_revision for run in runs}
+    pins = Pins(revisions, records[workdir].vocabulary_only)
 
     def find_backbone(options: ModelConfig) -> Backbone:
-        revision = options.revision or revisions.get(options.name, "")
-        files = inputs.backbones.find(options.name, revision)
-        return abstract_backbone(files, options, device.platform, records[workdir].vocabulary_only)
+        files = inputs.backbones.find(options.name, pins.revision_for(options))
+        return abstract_backbone(files, options, device.platform, pins.vocabulary_only)
 
     def with_weights(backbone: Backbone) -> Backbone:
         """No caller may keep it, or two backbones would be in memory."""

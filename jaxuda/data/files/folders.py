@@ -128,8 +128,12 @@ def _short(folder: str, file: File) -> str:
 def _readers(files: Sequence[File], reading: ReadOptions) -> dict[File, Reader]:
     """Beside tables, plain text is more likely notes than rows, and so is a lone object."""
     found = {x: reader for x in files if x.size and (reader := find_reader(x, reading))}
-    if known := [x for x in found if x.suffix in (*READERS, *PLAIN)]:  # A log has columns too.
-        found = {x: found[x] for x in found if x in known or _names_texts(x, found[x], reading)}
+    if known := {x for x in found if x.suffix in (*READERS, *PLAIN)}:  # A log has columns too.
+        found = {
+            file: reader
+            for file, reader in found.items()
+            if file in known or _names_texts(_first_rows(file, reader, reading), reading)
+        }
     plain: dict[File, Reader] = {x: reader for x, reader in found.items() if reader is plain_rows}
     tables = {x: found[x] for x in found if x not in plain and not _is_metadata(x, reading)}
     # Objects, one to a file, may be the rows themselves.
@@ -147,7 +151,7 @@ def _is_metadata(file: File, reading: ReadOptions) -> bool:
         return True
     if not rows:  # If it is one of the data, reading it names the cause.
         return False
-    return len(rows) <= 2 or not _has_texts(file, reading)
+    return len(rows) <= 2 or not _has_texts(rows, reading)
 
 
 def _first_rows(file: File, reader: Reader, reading: ReadOptions) -> list[Row]:
@@ -158,9 +162,9 @@ def _first_rows(file: File, reader: Reader, reading: ReadOptions) -> list[Row]:
         return []
 
 
-def _names_texts(file: File, reader: Reader, reading: ReadOptions) -> bool:
+def _names_texts(rows: Sequence[Row], reading: ReadOptions) -> bool:
     names = {*TEXT_NAMES, folded(reading.wanted[0])}
-    return any(folded(name) in names for row in _first_rows(file, reader, reading) for name in row)
+    return any(folded(name) in names for row in rows for name in row)
 
 
 def _documents(files: Sequence[File], reading: ReadOptions) -> dict[File, str]:
@@ -170,7 +174,8 @@ def _documents(files: Sequence[File], reading: ReadOptions) -> dict[File, str]:
     texts = [file for file, kind in kinds.items() if kind.startswith(("text", "message"))]
     found = _by_class(texts) or (dict.fromkeys(texts, "") if reading.one_text_per_file else {})
     tables = (x for x in files if x.suffix in _TABLES and not _is_metadata(x, reading))
-    if not found or any(_has_texts(x, reading) for x in itertools.islice(tables, _PEEKED)):
+    peeked = (_first_rows(x, READERS[x.suffix], reading) for x in itertools.islice(tables, _PEEKED))
+    if not found or any(_has_texts(rows, reading) for rows in peeked):
         return {}
     for _, own in itertools.groupby(found, lambda file: file.place.parent):
         if all(find_reader(x, reading) not in (plain_rows, None) for x in itertools.islice(own, 3)):
@@ -178,11 +183,10 @@ def _documents(files: Sequence[File], reading: ReadOptions) -> dict[File, str]:
     return {x: label for x, label in found.items() if x.encoding or b"\0" not in x.head(_SMALL)}
 
 
-def _has_texts(table: File, reading: ReadOptions) -> bool:
+def _has_texts(rows: Sequence[Row], reading: ReadOptions) -> bool:
     """As against a list of the other files, say."""
-    reader = READERS[table.suffix]
-    cells = (cell for row in _first_rows(table, reader, reading) for cell in row.values())
-    return _names_texts(table, reader, reading) or any(len(str(x).split()) > 2 for x in cells)
+    cells = (cell for row in rows for cell in row.values())
+    return _names_texts(rows, reading) or any(len(str(x).split()) > 2 for x in cells)
 
 
 def _by_class(files: Sequence[File]) -> dict[File, str]:

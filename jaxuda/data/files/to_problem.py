@@ -197,8 +197,9 @@ class DomainReader:
     def _note_columns_of_classes(self, table: Table, classes: Collection[str]) -> None:
         """Such a column may as well hold another model's predictions, so it is not taken."""
         for column in (name for name in table.columns if _is_flat(table, name)):
-            values = set(map(label_key, set(cells_of(table, column)))) - {UNLABELLED}
-            if values and values <= set(classes):
+            # Lazily, so that a column of a million texts is given up at its first.
+            keys = (x for x in map(label_key, set(cells_of(table, column))) if x != UNLABELLED)
+            if next(keys, None) in classes and all(key in classes for key in keys):
                 self._notes.append(
                     f"{table.name} is not scored. If its column {column!r} has its true labels, "
                     "name that in data.label_column."
