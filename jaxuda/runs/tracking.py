@@ -27,7 +27,8 @@ class SweepProgress:
     def __init__(self, stages: Iterable[Stage], clock: Callable[[], float] = time.monotonic):
         """`stages` are those that have not ended."""
         self._counter, self._clock = FlopCounter(), clock
-        self._total = sum(stage.schedule.steps * self._counter.step(stage) for stage in stages)
+        self._waiting = {stage.fingerprint: stage for stage in stages}
+        self._total = sum(map(self._flops, self._waiting.values()))
         self._done = 0.0
         self._steps: dict[Path, int] = {}
         self._started = clock()
@@ -36,7 +37,7 @@ class SweepProgress:
         """A stage first reports after one step, so any before that are an earlier command's."""
         each = self._counter.step(stage)
         if place not in self._steps:
-            self._total -= (step - 1) * each
+            self._total += self._flops(stage) - self._take_planned(stage) - (step - 1) * each
         self._done += (step - self._steps.get(place, step - 1)) * each
         self._steps[place] = step
         if not self._done:
@@ -46,6 +47,15 @@ class SweepProgress:
             return f"sweep {share:.0%}"
         left = (self._clock() - self._started) * (1 - share) / share
         return f"sweep {share:.0%}, about {datetime.timedelta(seconds=round(left))} left"
+
+    def _flops(self, stage: Stage) -> float:
+        return stage.schedule.steps * self._counter.step(stage)
+
+    def _take_planned(self, stage: Stage) -> float:
+        """A stage that rests on earlier results was planned on made-up ones, so it may differ."""
+        namesakes = (key for key, other in self._waiting.items() if other.name == stage.name)
+        key = stage.fingerprint if stage.fingerprint in self._waiting else next(namesakes, None)
+        return 0.0 if key is None else self._flops(self._waiting.pop(key))
 
 
 def final_values(metrics: Mapping[str, Any]) -> dict[str, float]:

@@ -61,6 +61,18 @@ def test_a_resumed_sweep_goes_by_the_work_of_this_command(settings):
     assert progress.advance(second, Path("b"), 100) == "sweep 100%, about 0:00:00 left"
 
 
+def test_a_stage_that_differs_from_its_plan_is_counted_as_it_runs(settings):
+    def stage(steps):
+        keys = settings | {"method": "source_only", "train.steps": steps}
+        [group] = plan_dry_run(freeze(keys), "cpu")
+        return group.stages[0]
+
+    progress = SweepProgress([stage(400)], clock=iter([0, 30]).__next__)
+    shorter = stage(100)
+    progress.advance(shorter, Path("a"), 1)
+    assert progress.advance(shorter, Path("a"), 25) == "sweep 25%, about 0:01:30 left"
+
+
 def as_printed(tracker, settings):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/sweeps.md").read_text(), re.DOTALL)
     [code] = (block for block in blocks if f"import {tracker}" in block)
