@@ -33,6 +33,7 @@ RETIRED_CONFIGS = {
     "feuda/mnli_cpu": "Use feuda/mnli with model.name=google/flan-t5-small and train.steps=100.",
     "cepc/controls": "Use cepc/small_incident, which has both controls.",
     "cepc/incident_cpu_table": "Use cepc/small_incident.",
+    "cepc/incident_flood": "Use cepc/incident_paper with sweep.pairs=flood, which also has CEPC.",
     "cepc/small": "Use cepc/small_incident with method=CEPC.",
 }
 
