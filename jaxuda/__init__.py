@@ -6,6 +6,8 @@ The public interface is the names in `__all__`, here and in `jaxuda.losses` and 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from jaxuda.version import __version__ as __version__
+
 if TYPE_CHECKING:
     from jaxuda.api import adapt, audit, load, run, sample
     from jaxuda.config.files import get_config
@@ -13,7 +15,6 @@ if TYPE_CHECKING:
     from jaxuda.estimator import AdaptiveClassifier
     from jaxuda.trained.classifier import Classifier
 
-__version__ = "0.2.0"
 __all__ = [
     "AdaptiveClassifier",
     "Classifier",

@@ -8,9 +8,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from jaxuda import __version__
 from jaxuda.errors import UsageError
 from jaxuda.system.storage import on_disk
+from jaxuda.version import __version__
 
 _ON_A_CONFIG = ("bench", "compile")
 _KEY = "--config."

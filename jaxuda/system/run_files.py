@@ -13,6 +13,7 @@ from jaxuda.config.schema import Config
 from jaxuda.errors import UsageError
 from jaxuda.system import relative_paths
 from jaxuda.system.storage import read_json, write_json
+from jaxuda.version import __version__
 
 CONFIG = "config.json"
 METRICS = "metrics.json"  # Written last: it marks the run as finished.
@@ -31,7 +32,7 @@ STAGES, CHECKPOINTS, EVENTS = "stages", "checkpoints", "tensorboard"
 METHOD_CHECKSUM = "method_file"
 PURPOSE = "run"  # Of the files that people may edit. See outputs.py.
 
-_LIBRARIES = ("jaxuda", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
+_LIBRARIES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
 _READERS = ("chardet", "tokenizers", "transformers")
 
 
@@ -56,7 +57,8 @@ class Record(NamedTuple):
 
 
 def write_record(folder: Path, record: Record) -> None:
-    versions = {"python": platform.python_version()}
+    # Not jaxuda's metadata: in a clone, that is of the day when it was installed.
+    versions = {"python": platform.python_version(), "jaxuda": __version__}
     versions |= {name: _version(name) for name in (*_LIBRARIES, *_READERS)}
     if (folder / METRICS).exists() and (folder / CONFIG).exists():  # Those that trained it.
         versions = read_json(folder / CONFIG)["versions"]
@@ -165,5 +167,5 @@ def check_unused(folder: Path) -> None:
 def _version(library: str) -> str:
     try:
         return importlib.metadata.version(library)
-    except importlib.metadata.PackageNotFoundError:  # A checkout that was not installed.
+    except importlib.metadata.PackageNotFoundError:  # As for a build under another name.
         return "unknown"
