@@ -28,7 +28,9 @@ from tests.support.sentence_folders import as_sentence_model
 
 STORED = ROOT / "tests/stored"
 
-_FILES = "adapt --source kitchen.csv --target concerts.csv --config.mesh.max_devices=1"
+# In float32, as bfloat16's rounding would differ between the machines that open these folders.
+_ADAPT = "adapt --config.mesh.max_devices=1 --config.model.dtype=float32"
+_FILES = "--source kitchen.csv --target concerts.csv"
 _SMALL = "--steps 4 --config.train.batch_size=4 --config.train.checkpoint_every=2"
 _VARIANTS = {
     "cepc": {"method": "cepc", "cepc.given_lambdas": [1, 0.1]},
@@ -39,7 +41,7 @@ _LABELS = "--config.target_labels.steps=2 --config.target_labels.folds=2"
 _CEPC = "--model bert --source more.csv --method cepc --config.cepc.lambdas=1,0.1"
 # Each folder's command, from within the stored folder.
 _COMMANDS = {
-    name: [*f"{_FILES} {_SMALL} --workdir {name} {flags}".split(), *more]
+    name: [*f"{_ADAPT} {_FILES} {_SMALL} --workdir {name} {flags}".split(), *more]
     for name, flags, *more in (
         ("auto", "--model bert"),
         ("labelled", f"--model bert --target_labels labels.csv {_LABELS}"),
@@ -52,8 +54,16 @@ _COMMANDS = {
         ("stopped_cepc", _CEPC),
     )
 }
+# On the reviews, the tiny models learn too little for `auto` to keep its student.
+_TAUGHT = "--source cues.csv --target garden.csv --model bert --config.auto.teachers=t5,gpt2"
+_LONGER = "--steps 24 --config.train.batch_size=8 --config.train.learning_rate=0.005"
+_LONGER += " --config.train.checkpoint_every=2"
+_COMMANDS |= {
+    name: f"{_ADAPT} {_TAUGHT} {_LONGER} --workdir {name}".split()
+    for name in ("student", "stopped_student")
+}
 # The train step at which a folder is stopped, counted through all of its stages.
-_STOPS = {"stopped_auto": 2, "stopped_grid": 6, "stopped_cepc": 26}
+_STOPS = {"stopped_auto": 2, "stopped_grid": 6, "stopped_cepc": 26, "stopped_student": 30}
 
 
 def every_method(more=None):
@@ -124,6 +134,9 @@ def _write_inputs():
     tiny.reviews("kitchen")[:40].to_csv("kitchen.csv", index=False)
     tiny.reviews("kitchen")[40:60].to_csv("more.csv", index=False)
     tiny.reviews("concerts")[:40].to_csv("concerts.csv", index=False)
+    for name, place in (("cues", "kitchen"), ("garden", "garden")):
+        rows = tiny_bert.domain(place, {"good": "up", "bad": "down"})
+        pd.DataFrame(rows, columns=["text", "label"]).to_csv(f"{name}.csv", index=False)
 
 
 def _write_labels():
@@ -171,6 +184,7 @@ def main():
             _run(words, _STOPS.get(name))
             if name == "auto":
                 _write_labels()
+        assert jaxuda.load("student").metrics["auto"]["chosen"] == "student"
         _write_expected()
         shutil.copytree(scratch, stored)
 
