@@ -15,4 +15,5 @@ def get_config() -> ConfigDict:
     config.model.name = "openai-community/gpt2-medium"
     config.sweep.methods = ["source_only", "source_target", "mmd", "feuda"]
     config.sweep.seeds = [0, 1, 2]
+    config.report.published = "gpt2"
     return config

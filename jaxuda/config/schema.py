@@ -314,7 +314,7 @@ class ReportConfig(Section):
     embedding_map: bool = key(False, whole_sweep=False)
     quote_texts: bool = key(False, whole_sweep=False)
     select: bool = False
-    published: Literal["", "amazon", "mnli", "incident", "illness"] = ""
+    published: Literal["", "amazon", "mnli", "gpt2", "incident", "illness"] = ""
 
 
 @dataclass(frozen=True)

@@ -124,6 +124,7 @@ def test_a_papers_figures_stand_beside_ours_under_a_name_of_their_own():
 @pytest.mark.parametrize(
     ("name", "config"),
     [(x, f"feuda/{x}_table") for x in ("amazon", "mnli")]
+    + [("gpt2", "feuda/gpt2")]
     + [(x, f"cepc/{x}_table") for x in ("incident", "illness")],
 )
 def test_each_run_of_a_papers_table_has_a_published_figure(name, config):

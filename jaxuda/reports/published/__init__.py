@@ -16,6 +16,7 @@ _FEUDA, _CEPC = "Uppaal, Li and Hu 2024", "Karisani 2022"
 _SOURCES = {
     "amazon": ("accuracy", f"Table 8 of {_FEUDA}"),
     "mnli": ("accuracy", f"Table 1 of {_FEUDA}"),
+    "gpt2": ("accuracy", f"Table 5 of {_FEUDA}"),
     "incident": ("f1", f"Table 1 of {_CEPC}"),
     "illness": ("f1", f"Table 1 of {_CEPC}"),
 }
