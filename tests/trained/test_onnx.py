@@ -169,7 +169,7 @@ def test_the_tutorials_end_predicts_with_only_onnxruntime_and_tokenizers(
     jaxuda.run(settings | {"model.name": bert_folder, "method": "auto"}, tmp_path / "runs/fourth")
     *_, lines = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/tutorial.md").read_text(), re.DOTALL)
     # `make test-onnx` has done that.
-    lines = lines.replace('pip install --editable ".[onnx]"\n', "")
+    lines = lines.replace('pip install "jaxuda[onnx]"\n', "")
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
     given = {"cwd": tmp_path, "capture_output": True, "text": True}
     given["env"] = os.environ | {"PATH": path, "PYTHONPATH": ""}

@@ -25,10 +25,8 @@ def check_convertible(saved: Predictor) -> None:
     if not saved.codec.tokenizer.backend:
         raise UsageError("This model's tokenizer runs only in Python, so export it for PyTorch.")
     if lacking := [name for name in _EXTRA if not importlib.util.find_spec(name)]:
-        raise UsageError(
-            f"Converting to ONNX needs {', '.join(lacking)}. In jaxuda's folder, run: "
-            'pip install ".[onnx]"'
-        )
+        names = ", ".join(lacking)
+        raise UsageError(f'Converting to ONNX needs {names}. Run: pip install "jaxuda[onnx]"')
 
 
 def convert(
