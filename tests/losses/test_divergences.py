@@ -169,7 +169,8 @@ def test_each_devices_memory_falls_as_devices_are_added(function, rows):
 def test_the_losses_import_nothing_else_of_the_library():
     loaded = python("-c", "import sys, jaxuda.losses; print(*sys.modules)").stdout.split()
     assert "jaxuda.losses" in loaded
-    assert not [m for m in loaded if m.startswith(("flax", "jaxuda.")) and ".losses" not in m]
+    others = [m for m in loaded if m.startswith(("flax", "jaxuda.")) and ".losses" not in m]
+    assert others == ["jaxuda.version"]  # One constant, which the package itself imports.
 
 
 def test_with_little_entropy_the_sinkhorn_divergence_is_the_cost_of_the_best_matching():
