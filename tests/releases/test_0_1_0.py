@@ -38,12 +38,14 @@ RUNS = {
 }
 
 
+@pytest.fixture
+def release():
+    return "format1"
+
+
 @pytest.fixture(autouse=True)
-def stored(tmp_path, monkeypatch):
-    copy = shutil.copytree(STORED / "format1", tmp_path / "copy")
-    monkeypatch.chdir(copy)
+def benchmark_data(stored, monkeypatch):
     monkeypatch.setenv("JAXUDA_DATA", "data")
-    return copy
 
 
 def keys_of(value, path=()):

@@ -13,14 +13,13 @@ from jaxuda.config.freeze import freeze
 from jaxuda.config.migration import former_copy_key
 from jaxuda.data.loading import load_problem
 from jaxuda.runs import inputs
-from tests.support.store import STORED
+
+pytestmark = pytest.mark.usefixtures("stored")
 
 
-@pytest.fixture(autouse=True)
-def stored(tmp_path, monkeypatch):
-    copy = shutil.copytree(STORED / "0.2.0", tmp_path / "copy")
-    monkeypatch.chdir(copy)
-    return copy
+@pytest.fixture
+def release():
+    return "0.2.0"
 
 
 def test_its_report_is_replaced_only_if_it_was_not_edited(stored, command):

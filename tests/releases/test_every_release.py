@@ -52,13 +52,6 @@ BEFORE_THE_STUDENT = "0.2.0"
 each_release = pytest.mark.parametrize("release", COMMANDS)
 
 
-@pytest.fixture
-def stored(release, tmp_path, monkeypatch):
-    copy = shutil.copytree(STORED / release, tmp_path / "copy")
-    monkeypatch.chdir(copy)
-    return copy
-
-
 @pytest.mark.parametrize(("release", "run"), MODELS)
 def test_a_model_predicts_as_it_did(stored, run):
     config = read_record(stored / run).config

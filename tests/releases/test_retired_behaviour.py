@@ -15,16 +15,6 @@ from tests.support.store import STORED, probabilities
 COMMANDS = json.loads((STORED / "0.2.0/expected/commands.json").read_text())
 
 
-@pytest.fixture
-def stored(tmp_path, monkeypatch):
-    def copy_of(release):
-        copy = shutil.copytree(STORED / release, tmp_path / release)
-        monkeypatch.chdir(copy)
-        return copy
-
-    return copy_of
-
-
 def set_keys(folder, keys):
     record = json.loads((folder / "config.json").read_text())
     for key, value in keys.items():
@@ -33,8 +23,9 @@ def set_keys(folder, keys):
     (folder / "config.json").write_text(json.dumps(record))
 
 
+@pytest.mark.parametrize("release", ["0.2.0"])
 def test_a_sweep_whose_grid_has_a_retired_key_keeps_its_runs(stored, command):
-    sweep = stored("0.2.0") / "sweep"
+    sweep = stored / "sweep"
     set_keys(sweep, {"sweep.grid": {"train.paired_batches": ["true", "false"]}})
     for run in list(sweep.glob("*-seed0")):
         for value in (True, False):
@@ -52,8 +43,9 @@ def test_a_sweep_whose_grid_has_a_retired_key_keeps_its_runs(stored, command):
     np.testing.assert_allclose(found.predict_proba("concerts.csv"), expected, atol=1e-5)
 
 
+@pytest.mark.parametrize("release", ["format1"])
 def test_an_unfinished_auto_of_0_1_0_keeps_its_fine_tuned_stage(stored, command):
-    folder = stored("format1") / "auto"
+    folder = stored / "auto"
     words = json.loads((folder.parent / "expected/commands.json").read_text())["auto"]
     tuned = json.loads((folder / "metrics.json").read_text())["stages"][0]
     (folder / "metrics.json").unlink()
@@ -66,8 +58,8 @@ def test_an_unfinished_auto_of_0_1_0_keeps_its_fine_tuned_stage(stored, command)
     assert (tuned["name"], tuned["fingerprint"]) in [(x["name"], x["fingerprint"]) for x in stages]
 
 
+@pytest.mark.parametrize("release", ["0.2.0"])
 def test_a_folder_whose_label_column_was_guessed_finishes_once_it_is_named(stored, command):
-    stored("0.2.0")
     rows = pd.read_csv("kitchen.csv").rename(columns={"label": "verdict"})
     rows.assign(number=range(len(rows))).to_csv("kitchen.csv", index=False)
     status, _, errors = command(*COMMANDS["stopped_auto"])
@@ -76,8 +68,9 @@ def test_a_folder_whose_label_column_was_guessed_finishes_once_it_is_named(store
     assert (status, "Resuming source_only at step 2" in errors) == (0, True), errors
 
 
+@pytest.mark.parametrize("release", ["format1"])
 def test_files_are_read_as_0_1_0_read_them_and_values_beyond_the_limits_open(stored):
-    folder = stored("format1") / "feuda"
+    folder = stored / "feuda"
     keys = {"data.encoding": "latin-99", "data.shots": 10**12, "sweep.seeds": [0, 0]}
     set_keys(folder, keys)
     record = read_record(folder)
