@@ -41,6 +41,15 @@ def test_the_docs_give_each_run_of_cepcs_table_beside_the_papers_figure():
         assert f"| {' | '.join(map(str, cells))} |" in page
 
 
+def test_the_docs_give_the_f1_and_average_precision_of_feudas_table():
+    page = (ROOT / "docs/results.md").read_text()
+    for method, name in {"source_only": "Source-only", "feuda": "FEUDA"}.items():
+        paths = RESULTS.glob(f"gpt2_paper/{method}-seed*/metrics.json")
+        seeds = pd.DataFrame(json.loads(path.read_text())["target"] for path in paths)
+        f1, precision = 100 * seeds[["f1", "average_precision"]].mean()
+        assert f"| {name} | {f1:.1f} | {precision:.1f} |" in page
+
+
 def test_a_run_is_kept_only_if_it_ran_with_the_tables_settings(tmp_path):
     cell = shutil.copytree(RESULTS / "small_few_shot" / CELL, tmp_path / "part" / CELL)
     kept = keep(TABLE, [cell.parent], tmp_path / "results")
