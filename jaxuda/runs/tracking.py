@@ -31,20 +31,23 @@ class SweepProgress:
         self._total = sum(map(self._flops, self._waiting.values()))
         self._done = 0.0
         self._steps: dict[Path, int] = {}
-        self._started = clock()
+        self._started = 0.0
 
     def advance(self, stage: Stage, place: Path, step: int) -> str:
-        """A stage first reports after one step, so any before that are an earlier command's."""
+        """Work counts from a stage's first report.
+
+        The time before it went on loading and compiling, and the steps may be an earlier command's.
+        """
+        if not self._steps:
+            self._started = self._clock()
         each = self._counter.step(stage)
         if place not in self._steps:
-            self._total += self._flops(stage) - self._take_planned(stage) - (step - 1) * each
-        self._done += (step - self._steps.get(place, step - 1)) * each
+            self._total += self._flops(stage) - self._take_planned(stage) - step * each
+        self._done += (step - self._steps.get(place, step)) * each
         self._steps[place] = step
         if not self._done:
             return ""
         share = self._done / max(self._total, self._done)
-        if step == 1 and len(self._steps) == 1:  # So far the time is all compiling.
-            return f"sweep {share:.0%}"
         left = (self._clock() - self._started) * (1 - share) / share
         return f"sweep {share:.0%}, about {datetime.timedelta(seconds=round(left))} left"
 

@@ -52,13 +52,29 @@ def test_a_run_that_diverges_has_a_last_update_too(settings, tmp_path):
 def test_a_resumed_sweep_goes_by_the_work_of_this_command(settings):
     keys = settings | {"method": "source_only", "sweep.seeds": [0, 1], "train.steps": 100}
     [group] = plan_dry_run(freeze(keys), "cpu")
-    times = iter([0, 2, 100, 102, 300])
-    progress = SweepProgress(group.stages, clock=times.__next__)
+    progress = SweepProgress(group.stages, clock=iter([0, 100, 102, 300]).__next__)
     first, second = group.stages
-    progress.advance(first, Path("a"), 51)
+    progress.advance(first, Path("a"), 50)
     assert progress.advance(first, Path("a"), 100) == "sweep 33%, about 0:03:20 left"
     progress.advance(second, Path("b"), 1)
     assert progress.advance(second, Path("b"), 100) == "sweep 100%, about 0:00:00 left"
+
+
+@pytest.mark.parametrize("first_step", [1, 51])
+def test_loading_and_compiling_do_not_set_the_pace_of_stacked_runs(settings, first_step):
+    keys = settings | {"method": "source_only", "sweep.seeds": [0, 1], "train.steps": 100}
+    [group] = plan_dry_run(freeze(keys), "cpu")
+    now = 0
+    progress = SweepProgress(group.stages, clock=lambda: now)
+
+    def report(step):
+        runs = zip(group.stages, map(Path, "ab"), strict=True)
+        return [progress.advance(stage, place, step) for stage, place in runs][-1]
+
+    now = 600
+    assert report(first_step) == ""
+    now += 69 - first_step  # A step takes a second.
+    assert report(69).endswith("about 0:00:31 left")
 
 
 def test_a_stage_that_differs_from_its_plan_is_counted_as_it_runs(settings):
@@ -68,9 +84,9 @@ def test_a_stage_that_differs_from_its_plan_is_counted_as_it_runs(settings):
         return group.stages[0]
 
     progress = SweepProgress([stage(400)], clock=iter([0, 30]).__next__)
-    shorter = stage(100)
+    shorter = stage(101)
     progress.advance(shorter, Path("a"), 1)
-    assert progress.advance(shorter, Path("a"), 25) == "sweep 25%, about 0:01:30 left"
+    assert progress.advance(shorter, Path("a"), 26) == "sweep 25%, about 0:01:30 left"
 
 
 def as_printed(tracker, settings):
