@@ -41,13 +41,15 @@ def test_the_docs_give_each_run_of_cepcs_table_beside_the_papers_figure():
         assert f"| {' | '.join(map(str, cells))} |" in page
 
 
-def test_the_docs_give_the_f1_and_average_precision_of_feudas_table():
+def test_the_docs_give_the_scores_of_feudas_table_over_the_seeds_that_are_paired():
     page = (ROOT / "docs/results.md").read_text()
+    kept = RESULTS / "gpt2_paper"
+    paired = [path.name.removeprefix("feuda-") for path in kept.glob("feuda-seed*")]
     for method, name in {"source_only": "Source-only", "feuda": "FEUDA"}.items():
-        paths = RESULTS.glob(f"gpt2_paper/{method}-seed*/metrics.json")
+        paths = (kept / f"{method}-{seed}/metrics.json" for seed in paired)
         seeds = pd.DataFrame(json.loads(path.read_text())["target"] for path in paths)
-        f1, precision = 100 * seeds[["f1", "average_precision"]].mean()
-        assert f"| {name} | {f1:.1f} | {precision:.1f} |" in page
+        means = 100 * seeds[["accuracy", "f1", "average_precision"]].mean()
+        assert f"| {name} | {' | '.join(f'{mean:.1f}' for mean in means)} |" in page
 
 
 def test_a_run_is_kept_only_if_it_ran_with_the_tables_settings(tmp_path):
